@@ -1,0 +1,45 @@
+"""Every error that lastspoke raises. Each message names the cause and what to do next."""
+
+
+class LastspokeError(Exception):
+    """The root of all lastspoke errors."""
+
+
+class InvalidInput(LastspokeError, ValueError):
+    """An argument has the wrong type or value. Nothing was written."""
+
+
+class LimitExceeded(InvalidInput):
+    """An argument is larger than `Limits` allows. Nothing was written."""
+
+
+class NotFound(LastspokeError):
+    """The conversation or message does not exist."""
+
+
+class Conflict(LastspokeError):
+    """An id or key is already in use for other content."""
+
+
+class ConversationBusy(LastspokeError):
+    """Another turn held the conversation for the whole wait."""
+
+
+class TurnLost(LastspokeError):
+    """This turn no longer holds its conversation, so it can write nothing more."""
+
+
+class OutcomeUnknown(LastspokeError):
+    """A step began and left no result, so it may or may not have had its effect."""
+
+
+class BudgetTooSmall(LastspokeError):
+    """What a context may never drop does not fit in its budget."""
+
+
+class ModelError(LastspokeError):
+    """A model could not be loaded, or failed."""
+
+
+class StorageError(LastspokeError):
+    """The database cannot be reached, read or written."""

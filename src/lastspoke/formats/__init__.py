@@ -1,0 +1,5 @@
+"""Providers' shapes, read into messages and rendered from them. No I/O.
+
+A renderer takes a `Request`, which is already valid in the way that all providers agree on, and
+adds only its own provider's rules.
+"""

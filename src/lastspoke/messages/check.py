@@ -1,0 +1,82 @@
+"""Checks that a message can be stored and read back unchanged."""
+
+from dataclasses import fields, replace
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+from lastspoke.errors import InvalidInput
+from lastspoke.limits import Limits, check_id, check_json, check_type
+from lastspoke.messages.message import Message
+from lastspoke.messages.parts import (
+    Media,
+    MediaKind,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+
+_ALLOWED: dict[str, tuple[type, ...]] = {
+    "system": (Text, Media),
+    "user": (Text, Media, Opaque),
+    "assistant": (Text, Media, ToolCall, Reasoning, Opaque),
+    "tool": (ToolResult,),
+}
+
+
+def check_message(message: Message, limits: Limits) -> Message:
+    """A copy of the message that shares nothing mutable with the caller, its time in UTC."""
+    role = message.role
+    if not isinstance(role, str) or role not in _ALLOWED:
+        raise InvalidInput(f"Unknown role {role!r:.40}. Use user, assistant, tool or system.")
+    if not isinstance(message.parts, tuple | list):
+        raise InvalidInput("A message's parts must be a tuple, such as (Text('Hello'),).")
+    for part in message.parts:
+        if type(part) not in _ALLOWED[role]:
+            raise InvalidInput(f"A message with role {role} cannot hold a {type(part).__name__}.")
+    if role == "tool" and len(message.parts) != 1:
+        raise InvalidInput("A message with role tool holds exactly one ToolResult.")
+    if message.id != "":
+        check_id(message.id, "A message id", limits)
+    if message.name is not None:
+        check_type(message.name, str, "A message's name")
+    check_type(message.interrupted, bool, "interrupted")
+    return replace(
+        message,
+        parts=tuple(_check_part(part, limits) for part in message.parts),
+        name=message.name or None,
+        created_at=None if message.created_at is None else check_time(message.created_at),
+        metadata=check_json(check_type(message.metadata, dict, "metadata"), "metadata", limits),
+        raw=check_json(message.raw, "The message", limits),
+    )
+
+
+def check_time(value: object) -> datetime:
+    try:
+        time = value if isinstance(value, datetime) else datetime.fromisoformat(value)  # type: ignore[arg-type]
+        return time.replace(tzinfo=UTC) if time.tzinfo is None else time.astimezone(UTC)
+    except (TypeError, ValueError, OverflowError):
+        raise InvalidInput(
+            "created_at must be a datetime or ISO 8601 text such as 2026-03-14T09:30:00Z, "
+            f"not {value!r:.60}."
+        ) from None
+
+
+def _check_part(part: Part, limits: Limits) -> Part:
+    copies: dict[str, Any] = {}
+    for field in fields(part):
+        value, what = getattr(part, field.name), f"{type(part).__name__}.{field.name}"
+        if value is None and field.default is None:
+            continue
+        if field.name in ("data", "replay"):
+            copies[field.name] = check_json(check_type(value, dict, what), what, limits)
+        elif field.name == "media":
+            items = (check_type(item, Media, what) for item in check_type(value, tuple, what))
+            copies["media"] = tuple(_check_part(item, limits) for item in items)
+        else:
+            check_type(value, bool if field.name == "is_error" else str, what)
+    if isinstance(part, Media) and part.kind not in get_args(MediaKind):
+        raise InvalidInput(f"Media.kind must be one of {', '.join(get_args(MediaKind))}.")
+    return replace(part, **copies) if copies else part

@@ -1,0 +1,90 @@
+"""The stored form of a message: JSON in UTF-8 bytes.
+
+Bytes, because PostgreSQL's text types refuse NUL and lone surrogates. Released data must always
+decode, so a field may be added here but never renamed.
+"""
+
+import json
+from dataclasses import MISSING, fields
+from typing import Any
+
+from lastspoke.errors import InvalidInput
+from lastspoke.messages.message import Message, Role
+from lastspoke.messages.parts import (
+    Json,
+    Media,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+
+_KINDS: dict[str, type[Part]] = {
+    "text": Text,
+    "media": Media,
+    "tool_call": ToolCall,
+    "tool_result": ToolResult,
+    "reasoning": Reasoning,
+    "opaque": Opaque,
+}
+_TAGS = {kind: tag for tag, kind in _KINDS.items()}
+_DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in _TAGS}
+
+
+def pack(value: object) -> bytes:
+    try:
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    except ValueError as error:
+        raise InvalidInput(f"The value cannot be stored as JSON: {error}") from None
+    return text.encode("utf-8", "surrogatepass")
+
+
+def unpack(data: bytes) -> Any:
+    return json.loads(data.decode("utf-8", "surrogatepass"))
+
+
+def encode(message: Message) -> Json:
+    """The body of a message: all but its role, ids and time, which have columns."""
+    optional = {
+        "name": message.name,
+        "interrupted": message.interrupted,
+        "metadata": message.metadata,
+        "raw": message.raw,
+    }
+    return {"parts": [encode_part(part) for part in message.parts]} | {
+        key: value for key, value in optional.items() if value
+    }
+
+
+def decode(role: Role, body: Json, **columns: Any) -> Message:
+    return Message(
+        role,
+        tuple(map(_decode_part, body["parts"])),
+        name=body.get("name"),
+        interrupted=body.get("interrupted", False),
+        metadata=body.get("metadata", {}),
+        raw=body.get("raw"),
+        **columns,
+    )
+
+
+def encode_part(part: Part) -> Json:
+    data: Json = {"type": _TAGS[type(part)]}
+    for name, default in _DEFAULTS[type(part)].items():
+        value = getattr(part, name)
+        if default is MISSING or value != default:
+            data[name] = [encode_part(media) for media in value] if name == "media" else value
+    return data
+
+
+def _decode_part(data: Json) -> Part:
+    # During a deploy, a newer release may write kinds and fields that this one does not know.
+    kind = _KINDS.get(data["type"])
+    if kind is None:
+        return Opaque("lastspoke", data)
+    known = {name: data[name] for name in _DEFAULTS[kind] if name in data}
+    if "media" in known:
+        known["media"] = tuple(map(_decode_part, known["media"]))
+    return kind(**known)

@@ -1,0 +1,127 @@
+"""One message, and its place in a log."""
+
+from dataclasses import KW_ONLY, dataclass, field, replace
+from datetime import datetime
+from typing import Literal, NamedTuple, TypeAlias
+
+from lastspoke.messages.blocks import without_blocks
+from lastspoke.messages.parts import (
+    Json,
+    Media,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+
+Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """A message. `id`, `conversation_id`, `seq` and `created_at` are filled in when it is stored.
+
+    `origin` is the id of the conversation in which a copied message was first said.
+    `raw` is what the provider or caller gave, where that held more than these fields.
+    """
+
+    role: Role
+    parts: tuple[Part, ...] = ()
+    _: KW_ONLY
+    id: str = ""
+    conversation_id: str = ""
+    seq: int = 0
+    name: str | None = None
+    created_at: datetime | None = None
+    interrupted: bool = False
+    metadata: Json = field(default_factory=dict)
+    raw: Json | None = field(default=None, repr=False)
+    origin: str | None = None
+
+    @property
+    def text(self) -> str:
+        """The words of the message, or of the tool's result, without reasoning."""
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text | ToolResult))
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+
+class Place(NamedTuple):
+    """Where a message is among one user's conversations."""
+
+    conversation: int
+    seq: int
+
+
+class Record(NamedTuple):
+    """A stored message, with what is needed to lay it out."""
+
+    message: Message
+    said_at: Place  # for a copy, the place of its original
+    turn: int  # the conversation's latest turn when it was stored
+    in_turn: bool  # written by that turn, not appended beside it
+    tokens_before: int  # the estimated size of the log before it
+
+
+def say(role: Role, text: str) -> Message:
+    return Message(role, (Text(text),))
+
+
+def is_visible(message: Message) -> bool:
+    """Whether the message belongs in a transcript."""
+    return message.role in ("user", "assistant") and any(
+        isinstance(part, Media) or (isinstance(part, Text) and part.text.strip())
+        for part in message.parts
+    )
+
+
+def visible_part(message: Message) -> Message:
+    """The message without the calls and reasoning that came with its words."""
+    parts = tuple(p for p in without_reasoning(message).parts if isinstance(p, Text | Media))
+    return message if parts == message.parts else replace(message, parts=parts, raw=None)
+
+
+def speech(message: Message) -> str:
+    """What may be learned from a message: its visible words, less any memory echoed back in it."""
+    return without_blocks(message.text).strip() if is_visible(message) else ""
+
+
+def same_content(one: Message, other: Message) -> bool:
+    """Whether `other` is a retry of `one`. A retry may well carry a new time or new metadata."""
+    return (one.role, one.name, one.parts) == (other.role, other.name, other.parts)
+
+
+def has_reasoning(message: Message) -> bool:
+    return message.role == "assistant" and any(
+        isinstance(part, Reasoning | Opaque) or (isinstance(part, Text | ToolCall) and part.replay)
+        for part in message.parts
+    )
+
+
+def without_reasoning(message: Message) -> Message:
+    if not has_reasoning(message):
+        return message
+    parts = (
+        replace(part, replay=None) if isinstance(part, Text | ToolCall) else part
+        for part in message.parts
+        if not isinstance(part, Reasoning | Opaque)
+    )
+    return replace(message, parts=tuple(parts))
+
+
+def with_text(message: Message, text: str) -> Message:
+    """The message with other words. `raw` goes, as it would still hold the old ones."""
+    parts = list(message.parts)
+    worded = [(at, part) for at, part in enumerate(parts) if isinstance(part, Text | ToolResult)]
+    for at, _ in reversed(worded[1:]):
+        del parts[at]
+    if worded:
+        at, first = worded[0]
+        parts[at] = replace(first, text=text)
+    else:
+        parts.append(Text(text))
+    return replace(message, parts=tuple(parts), raw=None)

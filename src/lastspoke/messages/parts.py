@@ -1,0 +1,78 @@
+"""The kinds of content that a message can hold.
+
+A `replay` field maps a provider to data that only that provider understands and wants back with
+the part, such as a signature. It is treated as reasoning is: sent only within its own turn.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, TypeAlias
+
+Json: TypeAlias = dict[str, Any]
+MediaKind: TypeAlias = Literal["image", "audio", "video", "file"]
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Words. `phase` is the Responses API's "commentary" or "final_answer"."""
+
+    text: str
+    _: KW_ONLY
+    phase: str | None = None
+    replay: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """A reference to media: a URL, a `data:` URL, or the id of a file that `provider` holds."""
+
+    kind: MediaKind
+    url: str | None = None
+    _: KW_ONLY
+    mime_type: str | None = None
+    name: str | None = None
+    detail: str | None = None
+    file_id: str | None = None
+    provider: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's request to run a tool. `arguments` is what it wrote, which may not be JSON."""
+
+    id: str
+    name: str
+    arguments: str = "{}"
+    _: KW_ONLY
+    replay: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """What a tool gave back. With an empty `call_id` it answers a call to the tool `name`."""
+
+    call_id: str
+    text: str = ""
+    _: KW_ONLY
+    name: str | None = None
+    is_error: bool = False
+    media: tuple[Media, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    """A model's thinking. `data` is the provider's own block, untouched."""
+
+    provider: str
+    text: str = ""
+    data: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """Any other block in a provider's response, such as a search that the provider ran."""
+
+    provider: str
+    data: Json
+
+
+Part: TypeAlias = Text | Media | ToolCall | ToolResult | Reasoning | Opaque

@@ -1,0 +1,11 @@
+"""Stored text, made safe to print."""
+
+import re
+
+# All controls but the newline; direction overrides; line separators; lone surrogates.
+_UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spells out what a terminal would otherwise obey."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
