@@ -1,0 +1,1 @@
+"""What a model sees: chosen within a budget, repaired, and explained. No I/O."""

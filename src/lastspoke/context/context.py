@@ -1,0 +1,130 @@
+"""The public context."""
+
+import copy
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from lastspoke.context import edits
+from lastspoke.context.dialogue import dialogue_piece
+from lastspoke.context.draft import Draft
+from lastspoke.context.explanation import Explanation, explain
+from lastspoke.context.piece import DIALOGUE, to_messages
+from lastspoke.context.repair import is_empty, to_request
+from lastspoke.errors import InvalidInput
+from lastspoke.formats import anthropic, gemini, openai_chat, responses
+from lastspoke.formats.common import Request
+from lastspoke.formats.read import MessageLike, read_messages
+from lastspoke.limits import Limits, check_optional_count, check_type
+from lastspoke.messages.message import Message
+
+
+class Context:
+    """An immutable list of messages for a model. Get one from a conversation or a turn.
+
+    Every method that gives a new context keeps it within this one's budget, dropping the oldest
+    messages if it must, as `truncate` does.
+    """
+
+    def __init__(self, draft: Draft, limits: Limits) -> None:
+        self._draft, self._limits = draft, limits
+
+    def __repr__(self) -> str:
+        return f"<Context of {self.tokens} tokens>"
+
+    @property
+    def messages(self) -> list[Message]:
+        """The messages before repair, with the briefing and recalled text in place."""
+        return to_messages(self._draft.pieces)
+
+    @property
+    def tokens(self) -> int:
+        """The size of the rendered request, repairs and tool schemas included."""
+        return self._draft.tokens
+
+    def explain(self) -> Explanation:
+        """The layer, size, source and reason of each piece, and what was left out."""
+        return explain(self._draft)
+
+    def add(self, *messages: MessageLike) -> "Context":
+        """A context with more messages at the end. Nothing is stored."""
+        draft, budget = self._draft, self._draft.budget
+        added = [
+            dialogue_piece("added", message, budget.tokens, budget.count)
+            for message in read_messages(messages, self._limits)
+        ]
+        return self._fitted(replace(draft, pieces=[*draft.pieces, *added]))
+
+    def merge(self, other: "Context") -> "Context":
+        """Adds the other's dialogue in time order, without repeats, instructions or memory."""
+        return self._fitted(edits.merge(self._draft, check_type(other, Context, "other")._draft))
+
+    def truncate(
+        self, *, max_tokens: int | None = None, max_messages: int | None = None
+    ) -> "Context":
+        """Drops the oldest messages. Keeps instructions, summary and input, and calls with results.
+
+        `max_messages` does not count instructions or the summary.
+        """
+        tokens = (
+            check_optional_count(max_tokens, "max_tokens", least=1) or self._draft.budget.tokens
+        )
+        messages = check_optional_count(max_messages, "max_messages", least=1) or math.inf
+        return Context(edits.truncate(self._draft, tokens, messages, "truncated"), self._limits)
+
+    def copy(
+        self,
+        *,
+        exclude_instructions: bool = False,
+        exclude_tools: bool = False,
+        exclude_empty: bool = False,
+        exclude_handoffs: bool = False,
+        exclude_memory: bool = False,
+        tools: Iterable[str] | None = None,
+    ) -> "Context":
+        """A filtered context. `tools` names the only tools whose calls and schemas stay."""
+        draft = self._draft
+        if exclude_tools or tools is not None:
+            draft = edits.only_tools(draft, () if exclude_tools else _names(tools))
+        draft = edits.without(
+            draft,
+            lambda piece: (
+                (exclude_instructions and edits.is_instruction(piece))
+                or (exclude_memory and piece.layer in ("briefing", "recall"))
+                or (exclude_handoffs and piece.layer == "handoff")
+                or (exclude_empty and piece.layer in DIALOGUE and is_empty(piece.message))
+            ),
+            "excluded by copy()",
+        )
+        return self._fitted(draft)
+
+    def to_openai(self) -> dict[str, Any]:
+        """Keyword arguments for `client.chat.completions.create`."""
+        return copy.deepcopy(openai_chat.render(self._request()))
+
+    def to_responses(self) -> dict[str, Any]:
+        """Keyword arguments for OpenAI's `client.responses.create`."""
+        return copy.deepcopy(responses.render(self._request()))
+
+    def to_anthropic(self, *, cache: bool = False) -> dict[str, Any]:
+        """Keyword arguments for `client.messages.create`. `cache` adds cache breakpoints."""
+        rendered = copy.deepcopy(anthropic.render(self._request()))
+        return anthropic.mark_for_caching(rendered) if cache else rendered
+
+    def to_gemini(self) -> dict[str, Any]:
+        """Keyword arguments for `client.models.generate_content`."""
+        return copy.deepcopy(gemini.render(self._request()))
+
+    def _request(self) -> Request:
+        return to_request(self._draft.repaired.pieces, self._draft.budget.tools)
+
+    def _fitted(self, draft: Draft) -> "Context":
+        fitted = edits.truncate(draft, draft.budget.tokens, math.inf, "does not fit the budget")
+        return Context(fitted, self._limits)
+
+
+def _names(tools: object) -> set[str]:
+    if isinstance(tools, str) or not isinstance(tools, Iterable):
+        raise InvalidInput("tools must be a list of tool names.")
+    return {check_type(name, str, "Each name in tools") for name in tools}

@@ -1,0 +1,102 @@
+"""Reads back just enough of a log, and parts it into the past, the input and the turn so far."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from lastspoke.context.clip import SMALLEST_CLIP, clip_results
+from lastspoke.context.piece import Layer, Piece, message_piece
+from lastspoke.context.window import Exchange, find_exchanges
+from lastspoke.messages.message import Message, Place, Record, without_reasoning
+from lastspoke.messages.tokens import Counter
+
+_REASONS: dict[Layer, str] = {
+    "window": "recent message",
+    "input": "what is being answered",
+    "turn": "part of this turn",
+}
+
+
+class InTurn(NamedTuple):
+    """The turn that a context is for."""
+
+    number: int
+    input_seq: int  # the last seq of its input
+
+
+class Dialogue(NamedTuple):
+    past: list[Exchange]
+    input: list[Piece]
+    turn: list[Piece]
+    wants_reply: bool
+    places: dict[int, Place]  # by seq, for every message read
+
+
+def read_dialogue(
+    newest_first: Iterable[Record],
+    given: Sequence[Message],
+    turn: InTurn | None,
+    budget: int,
+    count: Counter,
+) -> Dialogue:
+    """`given` is input that is not in the log."""
+    own: list[Message] = []
+    past: list[tuple[Record, Piece]] = []
+    places: dict[int, Place] = {}
+    tokens, seeking_input = 0, not any(message.role == "user" for message in given)
+    for record in newest_first:
+        message = record.message
+        places[message.seq] = record.said_at
+        if turn and record.turn >= turn.number:
+            if record.turn == turn.number and record.in_turn:
+                own.insert(0, message)
+                seeking_input &= message.role != "user"
+            continue
+        seeking_input &= message.role != "user" and (bool(past) or not _is_reply(message))
+        past.append((record, dialogue_piece("window", message, budget, count)))
+        tokens += past[-1][1].tokens
+        if tokens > budget and not seeking_input:
+            break
+    # What was appended during a turn comes after that turn.
+    past.sort(key=lambda pair: (pair[0].turn, not pair[0].in_turn, pair[0].message.seq))
+
+    current = [*own, *given]
+    asked = [m for m in own if turn and m.seq <= turn.input_seq] or given
+    inputs = _after_last_user(asked)
+    if not inputs and (start := _start_of_unanswered([record.message for record, _ in past])) >= 0:
+        # With no input of its own, a context answers the log's last, unanswered, user message.
+        pulled = [record.message for record, _ in past[start:]]
+        current = [*(map(without_reasoning, pulled) if turn else pulled), *current]
+        past, inputs = past[:start], 1
+    return Dialogue(
+        past=find_exchanges(past),
+        input=[dialogue_piece("input", message, budget, count) for message in current[:inputs]],
+        turn=[dialogue_piece("turn", message, budget, count) for message in current[inputs:]],
+        wants_reply=bool(turn or current),
+        places=places,
+    )
+
+
+def dialogue_piece(layer: Layer, message: Message, budget: int, count: Counter) -> Piece:
+    """A result may take half the budget in its own turn, and a quarter after it."""
+    reason = _REASONS.get(layer, "added by the application")
+    if layer in ("window", "input"):
+        message, cap = without_reasoning(message), budget // 4
+    else:
+        cap = budget // 2
+    clipped = clip_results(message, max(cap, SMALLEST_CLIP), count)
+    return message_piece(
+        layer, clipped, count, reason if clipped is message else f"{reason}; clipped"
+    )
+
+
+def _is_reply(message: Message) -> bool:
+    return message.role == "assistant" and not message.tool_calls and bool(message.text.strip())
+
+
+def _after_last_user(messages: Sequence[Message]) -> int:
+    return max((at + 1 for at, m in enumerate(messages) if m.role == "user"), default=0)
+
+
+def _start_of_unanswered(messages: Sequence[Message]) -> int:
+    spoken = [message for message in messages if message.role != "system"]
+    return -1 if spoken and _is_reply(spoken[-1]) else _after_last_user(messages) - 1

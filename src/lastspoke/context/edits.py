@@ -1,0 +1,164 @@
+"""What `copy`, `truncate` and `merge` do to a draft."""
+
+import heapq
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
+
+from lastspoke.context.dialogue import dialogue_piece
+from lastspoke.context.draft import Draft, drop_reasoning
+from lastspoke.context.piece import BESIDE_INPUT, DIALOGUE, INSTRUCTIONS, Layer, Piece, total
+from lastspoke.context.repair import is_empty
+from lastspoke.context.rounds import find_rounds
+from lastspoke.errors import BudgetTooSmall
+from lastspoke.messages.message import Message
+from lastspoke.messages.parts import ToolCall
+
+
+def without(draft: Draft, unwanted: Callable[[Piece], bool], reason: str) -> Draft:
+    return _drop(draft, {at for at, piece in enumerate(draft.pieces) if unwanted(piece)}, reason)
+
+
+def only_tools(draft: Draft, names: Container[str]) -> Draft:
+    """Keeps the schemas, calls and results of the named tools, and what was said beside them."""
+    pieces, gone = list(draft.pieces), set()
+    for each in find_rounds(pieces):
+        calls = [call for at in each.said for call in pieces[at].message.tool_calls]
+        gone |= {at for c, at in zip(calls, each.results, strict=True) if c.name not in names}
+        for at in each.said:
+            message = pieces[at].message
+            parts = tuple(
+                p for p in message.parts if not isinstance(p, ToolCall) or p.name in names
+            )
+            if parts != message.parts:
+                message = replace(message, parts=parts, raw=None)
+            if message.role == "tool" or (message is not pieces[at].message and is_empty(message)):
+                gone.add(at)
+            else:
+                pieces[at] = pieces[at].changed(message, draft.budget.count, "calls removed")
+    budget = replace(draft.budget, tools=[t for t in draft.budget.tools if (t.name or "") in names])
+    return _drop(replace(draft, pieces=pieces, budget=budget), gone, "a tool that copy() excluded")
+
+
+def truncate(draft: Draft, max_tokens: int, max_messages: float, reason: str) -> Draft:
+    """Drops the least that it can, in the order of `_expendable`."""
+    if max_tokens < draft.budget.tokens:
+        draft = replace(draft, budget=replace(draft.budget, tokens=max_tokens))
+    draft = _shed(draft, lambda d: _length(d) <= max_messages, reason, blocks=False)
+    if _length(draft) > max_messages:
+        raise BudgetTooSmall(f"The current input alone is more than max_messages={max_messages}.")
+    shorter = _shed(draft, lambda d: d.tokens <= d.budget.tokens, reason, blocks=True)
+    if shorter.tokens > draft.budget.tokens:
+        raise draft.budget.too_small(total(shorter.repaired.pieces))
+    return shorter
+
+
+def merge(draft: Draft, other: Draft) -> Draft:
+    """Adds the dialogue of `other` that `draft` lacks, by time, a whole round at a time."""
+    known = {_identity(piece.message) for piece in draft.pieces if piece.layer in DIALOGUE}
+    new = [
+        dialogue_piece("window", piece.message, draft.budget.tokens, draft.budget.count).because(
+            "merged from another context"
+        )
+        for piece in other.pieces
+        if piece.layer in DIALOGUE and _identity(piece.message) not in known
+    ]
+    if not new:
+        return draft
+    front = [piece for piece in draft.pieces if piece.layer not in (*DIALOGUE, *BESIDE_INPUT)]
+    rounds = heapq.merge(_timed(draft.pieces[len(front) :]), _timed(new), key=lambda pair: pair[0])
+    pieces = front + [piece for _, each in rounds for piece in each]
+    return _without_any_reasoning(replace(draft, pieces=pieces))
+
+
+def _identity(message: Message) -> object:
+    """Ids are unique only within a conversation, and a copy has its original's."""
+    if message.id:
+        return message.origin or message.conversation_id, message.id
+    return message.role, repr(message.parts)
+
+
+def _timed(pieces: Sequence[Piece]) -> list[tuple[float, list[Piece]]]:
+    """Rounds with their times. Memory goes with the input that it is inside; unstored is latest."""
+    timed: list[tuple[float, list[Piece]]] = []
+    carried: list[Piece] = []
+    for each in find_rounds(pieces):
+        carried += (pieces[at] for at in each.indexes)
+        if carried[-1].layer not in BESIDE_INPUT:
+            time = pieces[each.said[0]].message.created_at
+            timed.append((time.timestamp() if time else math.inf, carried))
+            carried = []
+    return [*timed, (math.inf, carried)]
+
+
+def _without_any_reasoning(draft: Draft) -> Draft:
+    seqs = {piece.message.seq for piece in draft.pieces}
+    return replace(draft, pieces=drop_reasoning(draft.pieces, seqs, draft.budget.count))
+
+
+def _length(draft: Draft) -> int:
+    return sum(
+        piece.layer in (*DIALOGUE, "examples") and piece.message.role != "system"
+        for piece in draft.pieces
+    )
+
+
+def _shed(draft: Draft, fits: Callable[[Draft], bool], reason: str, *, blocks: bool) -> Draft:
+    if fits(draft):
+        return draft
+    groups = _expendable(draft.pieces, blocks=blocks)
+
+    def less(number: int) -> Draft:
+        return _drop(draft, {at for group in groups[:number] for at in group}, reason)
+
+    shorter = less(bisect_left(range(len(groups)), True, key=lambda number: fits(less(number))))
+    return _without_any_reasoning(shorter)
+
+
+def _expendable(pieces: Sequence[Piece], *, blocks: bool) -> list[list[int]]:
+    """Groups of pieces that may go, first to go first. Instructions, summary and input stay."""
+    past: list[list[list[int]]] = []  # exchanges, of rounds
+    examples: list[list[int]] = []
+    current: list[list[int]] = []
+    for each in find_rounds(pieces):
+        first = pieces[each.said[0]]
+        if first.message.role == "system" or any(pieces[at].layer == "input" for at in each.said):
+            continue
+        if first.layer == "examples":
+            if first.message.role == "user" or not examples:
+                examples.append([])
+            examples[-1] += each.indexes
+        elif first.layer == "window":
+            if first.message.role == "user" or not past:
+                past.append([])
+            past[-1].append(each.indexes)
+        elif first.layer in ("turn", "added"):
+            current.append(each.indexes)
+    if current and pieces[current[-1][0]].layer == "added" and pieces[-1].message.role == "user":
+        current.pop()  # it is the input now
+
+    def block(layer: Layer) -> list[list[int]]:
+        return [[at for at, p in enumerate(pieces) if p.layer == layer]] if blocks else []
+
+    older = [[at for each in exchange for at in each] for exchange in past[:-1]]
+    latest = past[-1] if past else []
+    return (
+        older
+        + block("recall")
+        + examples[::-1]
+        + latest
+        + block("extra")
+        + block("briefing")
+        + current
+    )
+
+
+def _drop(draft: Draft, gone: Container[int | None], reason: str) -> Draft:
+    kept = [piece for at, piece in enumerate(draft.pieces) if at not in gone]
+    dropped = [piece.because(reason) for at, piece in enumerate(draft.pieces) if at in gone]
+    return replace(draft, pieces=kept, left_out=[*draft.left_out, *dropped])
+
+
+def is_instruction(piece: Piece) -> bool:
+    return piece.layer in INSTRUCTIONS or piece.message.role == "system"

@@ -1,0 +1,210 @@
+"""Shares a budget among the layers.
+
+The system prompt, tool schemas and input come first and are never dropped. Then, in order: room
+for the turn so far, the briefing, examples, `extra`, room for recall, and the window. Recall gets
+a fixed allowance whether or not it uses it, so that what it finds never moves the window's cut.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lastspoke.context.clip import SMALLEST_CLIP, clip_text, squeeze
+from lastspoke.context.dialogue import Dialogue
+from lastspoke.context.draft import Budget, Draft, drop_reasoning
+from lastspoke.context.piece import Layer, Piece, line_piece, message_piece, opening_piece, total
+from lastspoke.context.quotes import Quote
+from lastspoke.context.repair import repair
+from lastspoke.context.window import choose_cut
+from lastspoke.messages import blocks
+from lastspoke.messages.message import Message, Place, has_reasoning, say, speech, without_reasoning
+from lastspoke.messages.tokens import JOIN_TOKENS
+
+RECALL_TOKENS = 1000
+
+
+class Front(NamedTuple):
+    """What a conversation froze when it began."""
+
+    system: str
+    briefing: Sequence[Quote]
+    examples: Sequence[Message]
+
+
+class _Plan(NamedTuple):
+    before_recall: list[Piece]
+    after_recall: list[Piece]
+    left_out: list[Piece]
+    recall_room: int
+    window_start: float  # the first seq that is not left to recall
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return self.before_recall + self.after_recall
+
+
+class Layout:
+    """Everything but recall, which has to know what the window already shows."""
+
+    def __init__(
+        self,
+        front: Front,
+        dialogue: Dialogue,
+        extra: Sequence[str],
+        budget: Budget,
+        *,
+        searches: bool,
+    ) -> None:
+        self._dialogue, self._budget, self._count = dialogue, budget, budget.count
+        self._extra = [blocks.contain(text) for text in extra if text.strip()]
+        self._searches = searches or dialogue.wants_reply
+        system = say("system", front.system)
+        self._system = (
+            [message_piece("system", system, budget.count, "the conversation's system prompt")]
+            if front.system.strip()
+            else []
+        )
+        self._briefing = [self._line("briefing", each) for each in front.briefing]
+        self._examples = [
+            message_piece(
+                "examples", without_reasoning(message), budget.count, "shows how to behave"
+            )
+            for message in front.examples
+        ]
+        self._room = budget.tokens - total(budget.tool_pieces) - total(self._system)
+        self._plan = self._without_stale_reasoning(self._fit(dialogue.turn))
+
+    @property
+    def query(self) -> str:
+        inputs = (piece.message for piece in self._dialogue.input)
+        return "\n".join(speech(message) for message in inputs if message.role == "user")
+
+    @property
+    def shown(self) -> set[Place]:
+        places = self._dialogue.places
+        return {place for seq, place in places.items() if seq >= self._plan.window_start}
+
+    def finish(self, best_first: Sequence[Quote], notes: Sequence[Piece] = ()) -> Draft:
+        """Adds the recalled lines that fit, in time order. `notes` say what else was left out."""
+        plan = self._plan
+        order = {each.source: (each.time, each.said_at) for each in best_first}
+        candidates = [self._line("recall", each) for each in best_first]
+        kept, dropped = self._block("recall", candidates, plan.recall_room)
+        kept[1:] = sorted(kept[1:], key=lambda piece: order[piece.source])
+        pieces = plan.before_recall + kept + plan.after_recall
+        left_out = [*plan.left_out, *dropped, *notes]
+        return Draft(pieces, left_out, self._dialogue.wants_reply, self._budget)
+
+    def _fit(self, turn: list[Piece]) -> _Plan:
+        """Repairs take tokens too, and which are needed depends on what is kept."""
+        required = total(self._dialogue.input)
+        overhead = 0
+        while True:
+            plan = self._share(turn, max(self._room - required - overhead, 0))
+            repaired = repair(plan.pieces, self._count, wants_reply=self._dialogue.wants_reply)
+            tokens = total(repaired.pieces) - total(self._system)
+            if tokens + plan.recall_room <= self._room:
+                return plan
+            if overhead >= self._room - required:
+                raise self._budget.too_small(total(repaired.pieces))
+            overhead = max(total(repaired.pieces) - total(plan.pieces), overhead + 1)
+
+    def _share(self, turn: list[Piece], room: int) -> _Plan:
+        held = min(total(turn), room // 2)
+        room -= held
+
+        # Newest first, so that the oldest lines are the ones to go.
+        briefing, left_out = self._block(
+            "briefing", self._briefing[::-1], min(room, self._room // 3)
+        )
+        briefing[1:] = reversed(briefing[1:])
+        room -= total(briefing)
+        examples = self._leading_examples(room)
+        left_out += (p.because("does not fit the budget") for p in self._examples[len(examples) :])
+        room -= total(examples)
+        steady = self._room - total(briefing) - total(examples)  # the same from turn to turn
+
+        extra, dropped = self._block("extra", self._extra_lines(room), room)
+        left_out += dropped
+        room -= total(extra)
+        allowance = max(min(RECALL_TOKENS, steady // 4), 0) if self._searches else 0
+        recall_room = min(allowance, room)
+        room += held - recall_room
+
+        turn, dropped = squeeze(turn, room, self._count)
+        window, older, start = self._window(room - total(turn), (steady - allowance) // 2)
+        inputs = self._dialogue.input
+        return _Plan(
+            before_recall=[*self._system, *briefing, *examples, *window, *inputs[:-1]],
+            after_recall=[*extra, *inputs[-1:], *turn],
+            left_out=left_out + older + dropped,
+            recall_room=recall_room,
+            window_start=start,
+        )
+
+    def _window(self, room: int, spacing: int) -> tuple[list[Piece], list[Piece], float]:
+        past = self._dialogue.past
+        cut = choose_cut(past, room, spacing)
+        window = [piece for exchange in past[cut:] for piece in exchange.pieces]
+        left_out: list[Piece] = []
+        if past and not window:
+            window, left_out = squeeze(past[-1].pieces, room, self._count)
+            cut, left_out = (cut - 1, left_out) if window else (cut, [])
+        if not cut:
+            return window, left_out, 0
+        last = past[cut - 1].pieces[-1]
+        tokens = past[cut - 1].tokens_before + total(past[cut - 1].pieces)
+        reason = "older than the window; there is no summary yet, so left to recall"
+        older = Piece("window", say("user", ""), tokens, f"up to {last.source}", reason)
+        return window, [older, *left_out], last.message.seq + 1
+
+    def _leading_examples(self, room: int) -> list[Piece]:
+        """As many whole examples as fit. Each begins with a user message."""
+        examples = self._examples
+        ends = [at for at, piece in enumerate(examples) if piece.message.role == "user"]
+        fitting = [end for end in [*ends, len(examples)] if total(examples[:end]) <= room]
+        return examples[: max(fitting, default=0)]
+
+    def _extra_lines(self, room: int) -> list[Piece]:
+        """Each text is clipped to what the ones before it have left."""
+        lines = []
+        room -= opening_piece("extra", self._count).tokens if self._extra else 0
+        for text in self._extra:
+            short = clip_text(text, max(room - JOIN_TOKENS, SMALLEST_CLIP), self._count)
+            reason = "passed as extra" if short == text else "passed as extra; clipped to fit"
+            lines.append(line_piece("extra", short, self._count, "application", reason))
+            room -= lines[-1].tokens
+        return lines
+
+    def _block(
+        self, layer: Layer, lines: list[Piece], room: int
+    ) -> tuple[list[Piece], list[Piece]]:
+        """The lines that fit, tried in order, after their block's opening; and the others."""
+        if not lines:
+            return [], []
+        kept, dropped = [opening_piece(layer, self._count)], []
+        for line in lines:
+            if total(kept) + line.tokens <= room:
+                kept.append(line)
+            else:
+                dropped.append(line.because(f"no room left in the {layer} layer"))
+        return kept if len(kept) > 1 else [], dropped
+
+    def _line(self, layer: Layer, quote: Quote) -> Piece:
+        return line_piece(layer, quote.line, self._count, quote.source, quote.reason)
+
+    def _without_stale_reasoning(self, plan: _Plan) -> _Plan:
+        """Anthropic refuses reasoning if anything before it has changed since it was produced."""
+        turn = self._dialogue.turn
+        thinking = [at for at, piece in enumerate(turn) if has_reasoning(piece.message)]
+        messages = [piece.message for piece in plan.pieces]
+
+        def unchanged_since(at: int) -> bool:
+            then = [piece.message for piece in self._fit(turn[:at]).pieces]
+            return then == messages[: len(then)]
+
+        if not thinking or unchanged_since(thinking[0]):
+            return plan
+        first_valid = bisect_left(thinking, True, key=unchanged_since)
+        stale = {turn[at].message.seq for at in thinking[:first_valid]}
+        return plan._replace(after_recall=drop_reasoning(plan.after_recall, stale, self._count))

@@ -1,0 +1,106 @@
+"""The unit that a context is built from and explained in."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Literal, TypeAlias
+
+from lastspoke.messages import blocks
+from lastspoke.messages.message import Message, Role, say
+from lastspoke.messages.parts import Text
+from lastspoke.messages.tokens import JOIN_TOKENS, Counter, message_tokens
+
+Layer: TypeAlias = Literal[
+    "system",
+    "briefing",
+    "tools",
+    "examples",
+    "summary",
+    "handoff",
+    "window",
+    "recall",
+    "extra",
+    "input",
+    "turn",
+    "added",
+    "repair",
+]
+
+INSTRUCTIONS: tuple[Layer, ...] = ("system", "briefing")
+DIALOGUE: tuple[Layer, ...] = ("handoff", "window", "input", "turn", "added")
+BESIDE_INPUT: tuple[Layer, ...] = ("recall", "extra")
+
+# The pieces of these layers are lines of one block, whose first line is its opening.
+_BLOCKS = {"briefing": blocks.BRIEFING, "recall": blocks.MEMORY, "extra": blocks.EXTRA}
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    layer: Layer
+    message: Message
+    tokens: int
+    source: str
+    reason: str
+
+    def changed(self, message: Message, count: Counter, note: str = "") -> "Piece":
+        if message is self.message:
+            return self
+        noted = not note or note in self.reason
+        reason = self.reason if noted else f"{self.reason}; {note}"
+        return Piece(self.layer, message, message_tokens(message, count), self.source, reason)
+
+    def because(self, reason: str) -> "Piece":
+        return replace(self, reason=reason)
+
+
+def message_piece(layer: Layer, message: Message, count: Counter, reason: str) -> Piece:
+    return Piece(layer, message, message_tokens(message, count), source_of(message), reason)
+
+
+def line_piece(layer: Layer, text: str, count: Counter, source: str, reason: str) -> Piece:
+    return Piece(layer, say(_role(layer), text), count(text) + JOIN_TOKENS, source, reason)
+
+
+def opening_piece(layer: Layer, count: Counter) -> Piece:
+    """The first line of a block. It pays for the closing tag too."""
+    block, role = _BLOCKS[layer], _role(layer)
+    tokens = message_tokens(say(role, block.around("")), count)
+    return Piece(layer, say(role, block.opening), tokens, "lastspoke", "marks the block as data")
+
+
+def _role(layer: Layer) -> Role:
+    return "system" if layer in INSTRUCTIONS else "user"
+
+
+def source_of(message: Message) -> str:
+    return f"{message.conversation_id}#{message.seq}" if message.seq else "application"
+
+
+def total(pieces: Iterable[Piece]) -> int:
+    return sum(piece.tokens for piece in pieces)
+
+
+def to_messages(pieces: Sequence[Piece]) -> list[Message]:
+    """Closes the blocks, makes one system message, and puts memory inside the input."""
+    system: list[str] = []
+    carried: tuple[Text, ...] = ()
+    messages: list[Message] = []
+    for layer, group in groupby(pieces, key=lambda piece: piece.layer):
+        run = [piece.message for piece in group]
+        if layer in _BLOCKS:
+            text = "\n".join([*(message.text for message in run), _BLOCKS[layer].closing])
+            run = [say(_role(layer), text)]
+        if layer in INSTRUCTIONS:
+            system += (message.text for message in run)
+        elif layer in BESIDE_INPUT:
+            carried += (Text(run[0].text),)
+        else:
+            if carried and run[0].role == "user":
+                run[0] = replace(run[0], parts=(*carried, *run[0].parts), raw=None)
+            elif carried:
+                messages.append(Message("user", carried))
+            carried = ()
+            messages += run
+    if carried:
+        messages.append(Message("user", carried))
+    return [say("system", "\n\n".join(system)), *messages] if system else messages

@@ -1,0 +1,194 @@
+"""Makes any list of pieces a request that every provider accepts. The log is never changed."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+from lastspoke.context.piece import BESIDE_INPUT, INSTRUCTIONS, Piece, to_messages
+from lastspoke.context.rounds import Round, find_rounds
+from lastspoke.formats.common import Request, stand_in
+from lastspoke.formats.tools import Tool
+from lastspoke.messages import blocks
+from lastspoke.messages.message import Message, say
+from lastspoke.messages.parts import Media, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from lastspoke.messages.tokens import Counter, message_tokens
+
+_VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Repaired(NamedTuple):
+    pieces: list[Piece]
+    left_out: list[Piece]
+
+
+def repair(pieces: Sequence[Piece], count: Counter, *, wants_reply: bool) -> Repaired:
+    repairer = _Repairer(count)
+    instructions = [piece for piece in pieces if piece.layer in INSTRUCTIONS]
+    examples = repairer.dialogue([piece for piece in pieces if piece.layer == "examples"])
+    rest = repairer.dialogue([p for p in pieces if p.layer not in (*INSTRUCTIONS, "examples")])
+    if examples and examples[-1].message.role != "assistant":
+        ending = say("assistant", "[End of the examples.]")
+        examples.append(repairer.insert(ending, "keeps the examples apart from what follows"))
+    # What an application adds last is its own choice of ending.
+    if wants_reply and not (
+        rest and (rest[-1].message.role != "assistant" or rest[-1].layer == "added")
+    ):
+        cue = say("user", "[Continue.]" if rest else "[Start.]")
+        rest.append(repairer.insert(cue, "a request must end with the user or a result"))
+    return Repaired(instructions + examples + rest, repairer.left_out)
+
+
+def to_request(repaired: Sequence[Piece], tools: Sequence[Tool]) -> Request:
+    messages = to_messages(repaired)
+    system = messages.pop(0).text if messages and messages[0].role == "system" else ""
+    merged: list[Message] = []
+    for role, group in groupby(messages, key=lambda message: message.role):
+        run = list(group)
+        merged += run if role == "tool" else [_merge(run)]
+    return Request(encodable(system), merged, tools)
+
+
+def encodable(text: str) -> str:
+    """A lone surrogate can be stored, but no SDK can send one."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def is_empty(message: Message) -> bool:
+    return not any(
+        part.text.strip() if isinstance(part, Text) else not isinstance(part, Reasoning | Opaque)
+        for part in message.parts
+    )
+
+
+def _merge(run: list[Message]) -> Message:
+    """One message for a run by one role, since many chat templates demand strict alternation."""
+    if len(run) == 1:
+        return run[0]
+    names = {message.name for message in run}
+    parts: list[Part] = []
+    for message in run:
+        if len(names) > 1 and message.name and message.role == "user":
+            parts.append(Text(f"{message.name}:"))
+        parts += message.parts
+    return Message(run[0].role, tuple(parts), name=run[0].name if len(names) == 1 else None)
+
+
+class _Repairer:
+    def __init__(self, count: Counter) -> None:
+        self.left_out: list[Piece] = []
+        self._count = count
+        self._used_ids: set[str] = set()
+
+    def insert(self, message: Message, reason: str) -> Piece:
+        return Piece("repair", message, message_tokens(message, self._count), "lastspoke", reason)
+
+    def dialogue(self, pieces: list[Piece]) -> list[Piece]:
+        pieces = [self._clean(piece) for piece in pieces]
+        repaired = [piece for each in find_rounds(pieces) for piece in self._round(each, pieces)]
+        if repaired and repaired[0].message.role != "user":
+            start = say("user", "[Start.]")
+            repaired.insert(0, self.insert(start, "a request must start with the user"))
+        return repaired
+
+    def _clean(self, piece: Piece) -> Piece:
+        message = _clean(piece.message)
+        if piece.layer in BESIDE_INPUT and message is not piece.message:
+            return replace(piece, message=message)  # a line is not priced as a whole message
+        return piece.changed(message, self._count)
+
+    def _round(self, each: Round, pieces: list[Piece]) -> list[Piece]:
+        said = [pieces[at] for at in each.said]
+        if said[0].message.role == "tool":
+            self.left_out.append(said[0].because("answers no call in this context"))
+            return []
+        # Reasoning on its own is kept only if it leads to something.
+        while said and is_empty(said[-1].message):
+            self.left_out.append(said.pop().because("has nothing to send"))
+        self.left_out += (p.because("has nothing to send") for p in said if not p.message.parts)
+        said = [self._with_valid_calls(piece) for piece in said if piece.message.parts]
+        calls = [call for piece in said for call in piece.message.tool_calls]
+        results = [None if at is None else pieces[at] for at in each.results]
+        return said + [
+            self._answer(call, result) for call, result in zip(calls, results, strict=True)
+        ]
+
+    def _with_valid_calls(self, piece: Piece) -> Piece:
+        parts = tuple(
+            self._valid_call(part) if isinstance(part, ToolCall) else part
+            for part in piece.message.parts
+        )
+        if parts == piece.message.parts:
+            return piece
+        return piece.changed(replace(piece.message, parts=parts), self._count, "call made valid")
+
+    def _valid_call(self, call: ToolCall) -> ToolCall:
+        # A new id depends only on what comes before it, so it holds from one request to the next.
+        id = call.id
+        while id in self._used_ids or not _VALID_ID.fullmatch(id):
+            digest = hashlib.sha256(json.dumps(id).encode()).hexdigest()[:16]
+            id = f"call_{digest}"
+        self._used_ids.add(id)
+        name = _NOT_IN_NAMES.sub("_", call.name)[:64] or "tool"
+        return replace(call, id=id, name=name, arguments=call.arguments.strip() or "{}")
+
+    def _answer(self, call: ToolCall, piece: Piece | None) -> Piece:
+        if piece is None:
+            text = "No result was recorded. The tool may or may not have run."
+            missing = ToolResult(call.id, text, name=call.name, is_error=True)
+            return self.insert(
+                Message("tool", (missing,)), f"the call to {call.name} has no result"
+            )
+        (result,) = piece.message.parts
+        assert isinstance(result, ToolResult)
+        linked = replace(result, call_id=call.id, name=call.name)
+        # Only the labels change, and counting a long result again is slow.
+        tokens = piece.tokens - self._labels(result) + self._labels(linked)
+        return replace(piece, message=replace(piece.message, parts=(linked,)), tokens=tokens)
+
+    def _labels(self, result: ToolResult) -> int:
+        return self._count(result.call_id) + self._count(result.name or "")
+
+
+def _clean(message: Message) -> Message:
+    if message.role == "system":
+        # Only some models take a system message after the first, so it stays in place as a block.
+        text = blocks.contain(message.text.strip())
+        parts = (Text(blocks.INSTRUCTION.around(text)),) if text else ()
+        message = replace(message, role="user", parts=parts)
+    kept = [
+        _clean_part(part, message)
+        for part in message.parts
+        if not isinstance(part, Text) or part.text.strip()
+    ]
+    if message.role == "user" and kept and all(isinstance(part, Opaque) for part in kept):
+        kept.append(Text("[attachment]"))
+    name = message.name and encodable(message.name)
+    if tuple(kept) == message.parts and name == message.name:
+        return message
+    return replace(message, parts=tuple(kept), name=name)
+
+
+def _clean_part(part: Part, message: Message) -> Part:
+    match part:
+        case Text():
+            text = encodable(part.text)
+            return part if text == part.text else replace(part, text=text)
+        case ToolResult():
+            text = encodable(part.text) if part.text.strip() else "[no output]"
+            return part if text == part.text else replace(part, text=text)
+        case ToolCall():
+            return replace(part, arguments=encodable(part.arguments))
+        case Media():
+            labels = f"{part.url}{part.name}{part.mime_type}{part.file_id}"
+            sendable = message.role == "user" and encodable(labels) == labels
+            return part if sendable else Text(stand_in(part))
+        case Reasoning() | Opaque():
+            # A signed block must go back untouched or not at all.
+            data = json.dumps(part.data, ensure_ascii=False)
+            return part if encodable(data) == data else Reasoning("unknown")

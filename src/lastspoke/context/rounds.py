@@ -1,0 +1,72 @@
+"""Finds which result answers which call, so that nothing ever parts them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lastspoke.context.piece import Piece
+from lastspoke.messages.message import Message
+from lastspoke.messages.parts import ToolCall, ToolResult
+
+
+class Round(NamedTuple):
+    """One speaker's go, and the result of each call made in it, as indexes of pieces.
+
+    A result that answers no call is a round of its own.
+    """
+
+    said: list[int]
+    results: list[int | None]
+
+    @property
+    def indexes(self) -> list[int]:
+        return sorted(self.said + [at for at in self.results if at is not None])
+
+
+def find_rounds(pieces: Sequence[Piece]) -> list[Round]:
+    answers = _pair([piece.message for piece in pieces])
+    paired = {at for results in answers.values() for at in results}
+    rounds: list[Round] = []
+    for at, piece in enumerate(pieces):
+        if at in paired:
+            continue
+        if not (rounds and _continues(rounds[-1], at, pieces)):
+            rounds.append(Round([], []))
+        rounds[-1].said.append(at)
+        if piece.message.role == "assistant":
+            rounds[-1].results.extend(answers.get(at, ()))
+    return rounds
+
+
+def _continues(last: Round, at: int, pieces: Sequence[Piece]) -> bool:
+    """Frameworks log one reply as several items, and may speak while a tool is running."""
+    message = pieces[at].message
+    if last.said[-1] != at - 1 or not message.role == pieces[at - 1].message.role == "assistant":
+        return False
+    return not last.results or any(last.results) or not message.text
+
+
+def unanswered_calls(messages: Sequence[Message]) -> list[ToolCall]:
+    return [
+        call
+        for at, results in _pair(messages).items()
+        for call, result in zip(messages[at].tool_calls, results, strict=True)
+        if result is None
+    ]
+
+
+def _pair(messages: Sequence[Message]) -> dict[int, list[int | None]]:
+    """For each message with calls, where each call's result is. Call ids may repeat."""
+    answers: dict[int, list[int | None]] = {}
+    waiting: list[tuple[int, int, ToolCall]] = []  # the last is the first to be offered a result
+    for at, message in enumerate(messages):
+        if message.role == "assistant" and (calls := message.tool_calls):
+            answers[at] = [None] * len(calls)
+            waiting += reversed([(at, n, call) for n, call in enumerate(calls)])
+        elif message.role == "tool" and isinstance(result := message.parts[0], ToolResult):
+            for place in reversed(range(len(waiting))):
+                caller, n, call = waiting[place]
+                if call.id == result.call_id or (not result.call_id and call.name == result.name):
+                    answers[caller][n] = at
+                    del waiting[place]
+                    break
+    return answers
