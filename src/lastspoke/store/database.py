@@ -1,0 +1,39 @@
+"""A database whose schema is checked, and migrated, at first use."""
+
+from contextlib import AbstractContextManager
+
+from lastspoke.errors import StorageError
+from lastspoke.store.dialect import Dialect, Transaction
+from lastspoke.store.schema import ensure_schema
+
+
+class Database:
+    def __init__(self, dialect: Dialect, *, migrate: bool) -> None:
+        self._dialect, self._migrate = dialect, migrate
+        self._ready = self._closed = False
+
+    def read(self) -> AbstractContextManager[Transaction]:
+        self._prepare()
+        return self._dialect.transaction(write=False)
+
+    def write(self) -> AbstractContextManager[Transaction]:
+        self._prepare()
+        return self._dialect.transaction(write=True)
+
+    def migrate(self) -> list[int]:
+        self._check_open()
+        return ensure_schema(self._dialect, migrate=True)
+
+    def close(self) -> None:
+        self._closed = True
+        self._dialect.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise StorageError("This memory is closed. Make a new one.")
+
+    def _prepare(self) -> None:
+        self._check_open()
+        if not self._ready:
+            ensure_schema(self._dialect, migrate=self._migrate)
+            self._ready = True

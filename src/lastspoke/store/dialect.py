@@ -1,0 +1,56 @@
+"""What a database has to provide."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime, timedelta
+from typing import Any, Protocol
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Transaction(Protocol):
+    """SQL has `?` for parameters, `{now}` for the database's clock and `{lock}` to lock a row."""
+
+    def rows(self, sql: str, *parameters: object) -> list[Any]: ...
+
+    def run(self, sql: str, *parameters: object) -> int:
+        """Returns the number of rows changed."""
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+
+class Dialect(Protocol):
+    label: str
+    """Names the database in errors, and holds no password."""
+
+    def transaction(self, *, write: bool) -> AbstractContextManager[Transaction]:
+        """A read sees one snapshot. Raises only `LastspokeError`s of its own."""
+
+    def has_migrations(self, tx: Transaction) -> bool: ...
+
+    def prepare_to_migrate(self, tx: Transaction) -> None:
+        """Waits for other migrators, and makes or claims the place for the tables."""
+
+    def close(self) -> None: ...
+
+
+def bound(value: int | None) -> int:
+    """A limit or an upper bound for SQL, where None means that there is none."""
+    return 2**62 if value is None else value
+
+
+def first(rows: list[Any]) -> Any:
+    return rows[0] if rows else None
+
+
+def to_micros(time: datetime) -> int:
+    return (time - _EPOCH) // _MICROSECOND
+
+
+def from_micros(micros: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=micros)
+
+
+def micros(seconds: float) -> int:
+    return round(seconds * 1_000_000)

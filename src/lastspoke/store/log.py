@@ -1,0 +1,185 @@
+"""Messages, and the corrections that are applied when they are read."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from lastspoke.messages import codec
+from lastspoke.messages.message import Message, Place, Record, is_visible
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction, bound, from_micros, to_micros
+
+T = TypeVar("T")
+
+_PER_QUERY = 250
+
+_COLUMNS = """m.conversation, m.seq, m.id, m.role, m.created_at, m.turn, m.in_turn, m.tokens_before,
+              m.origin, m.origin_seq, here.id, there.id, COALESCE(c.body, m.body)"""
+_FROM = """
+    FROM messages m
+    JOIN conversations here ON here.owner = m.owner AND here.number = m.conversation
+    LEFT JOIN conversations there ON there.owner = m.owner AND there.number = m.origin
+    LEFT JOIN corrections c ON c.owner = m.owner AND c.conversation = m.conversation
+                           AND c.seq = m.seq AND c.number = m.correction"""
+_STANDS = "(m.correction = 0 OR c.body IS NOT NULL)"
+_SELECT = f"SELECT {_COLUMNS} {_FROM} WHERE {_STANDS} AND m.owner = ? AND m.conversation = ?"
+
+
+class NewRow(NamedTuple):
+    record: Record
+    body: bytes
+    learn: bool
+    entry: int | None
+
+
+class Stored(NamedTuple):
+    """A message found by its id, retracted or not."""
+
+    record: Record
+    first_version: Message
+    retracted: bool
+    learn: bool
+    entry: int | None
+    correction: int
+
+
+def insert(tx: Transaction, row: Row, rows: Sequence[NewRow]) -> None:
+    tx.run_many(
+        """INSERT INTO messages (owner, conversation, seq, id, role, created_at, turn, in_turn,
+                                 tokens_before, visible, learn, origin, origin_seq, entry, body)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        (_columns(row, new) for new in rows),
+    )
+
+
+def _columns(row: Row, new: NewRow) -> tuple[object, ...]:
+    record, message = new.record, new.record.message
+    assert message.created_at is not None
+    origin = (None, None) if record.said_at.conversation == row.number else record.said_at
+    return (
+        *(*row.key, message.seq, message.id, message.role, to_micros(message.created_at)),
+        *(record.turn, int(record.in_turn), record.tokens_before, int(is_visible(message))),
+        *(int(new.learn), *origin, new.entry, new.body),
+    )
+
+
+def correct(
+    tx: Transaction,
+    row: Row,
+    stored: Stored,
+    body: bytes | None,
+    *,
+    visible: bool,
+    entry: int | None,
+) -> None:
+    """Appends a correction. With no body, it is a retraction."""
+    key, number = (*row.key, stored.record.message.seq), stored.correction + 1
+    tx.run(
+        """INSERT INTO corrections (owner, conversation, seq, number, created_at, visible, body)
+           VALUES (?, ?, ?, ?, ?, ?, ?)""",
+        *(*key, number, row.now, int(visible), body),
+    )
+    tx.run(
+        """UPDATE messages SET correction = ?, entry = ?
+           WHERE owner = ? AND conversation = ? AND seq = ?""",
+        *(number, entry, *key),
+    )
+
+
+def by_id(tx: Transaction, row: Row, ids: Iterable[str]) -> dict[str, Stored]:
+    found = {}
+    for marks, chunk in _chunks(list(ids)):
+        for *columns, body, stands, learn, entry, correction in tx.rows(
+            f"""SELECT {_COLUMNS}, CASE WHEN m.correction > 0 THEN m.body END, {_STANDS},
+                       m.learn, m.entry, m.correction
+                {_FROM} WHERE m.owner = ? AND m.conversation = ? AND m.id IN ({marks})""",
+            *(*row.key, *chunk),
+        ):
+            record = _record(columns)
+            original = (
+                codec.decode(record.message.role, codec.unpack(body)) if body else record.message
+            )
+            found[record.message.id] = Stored(
+                record, original, not stands, bool(learn), entry, correction
+            )
+    return found
+
+
+def by_place(tx: Transaction, owner: int, places: Iterable[Place]) -> dict[Place, Record]:
+    found = {}
+    for _, chunk in _chunks(list(places)):
+        # CROSS JOIN is how SQLite is told to start from the list.
+        wanted = ", ".join(["(?, ?)"] * len(chunk))
+        source = _FROM.replace("FROM", "FROM wanted w CROSS JOIN", 1)
+        for columns in tx.rows(
+            f"""WITH wanted (conversation, seq) AS (VALUES {wanted}) SELECT {_COLUMNS} {source}
+                WHERE {_STANDS} AND m.owner = ?
+                  AND m.conversation = w.conversation AND m.seq = w.seq""",
+            *(number for place in chunk for number in place),
+            owner,
+        ):
+            found[Place(*columns[:2])] = _record(columns)
+    return found
+
+
+def page(
+    tx: Transaction, row: Row, *, before: int | None, limit: int | None, visible_only: bool = False
+) -> list[Record]:
+    """The newest `limit` messages before a seq, oldest first."""
+    visible = "AND COALESCE(c.visible, m.visible) = 1" if visible_only else ""
+    sql = f"{_SELECT} AND m.seq < ? {visible} ORDER BY m.seq DESC LIMIT ?"
+    return [
+        _record(columns)
+        for columns in reversed(tx.rows(sql, *row.key, bound(before), bound(limit)))
+    ]
+
+
+def between(tx: Transaction, row: Row, first_seq: int, last_seq: int) -> list[Record]:
+    sql = f"{_SELECT} AND m.seq BETWEEN ? AND ? ORDER BY m.seq"
+    return [_record(columns) for columns in tx.rows(sql, *row.key, first_seq, last_seq)]
+
+
+def leading_instructions(tx: Transaction, row: Row) -> list[Record]:
+    """The system messages that come before all others."""
+    sql = f"""{_SELECT} AND m.seq < COALESCE((
+                  SELECT seq FROM messages WHERE owner = ? AND conversation = ? AND role <> 'system'
+                  ORDER BY seq LIMIT 1), ?) ORDER BY m.seq"""
+    return [_record(columns) for columns in tx.rows(sql, *row.key, *row.key, bound(None))]
+
+
+def start_of_page(tx: Transaction, row: Row, last_seq: int, tokens: int) -> int:
+    """The seq from which about `tokens` of log lead up to `last_seq`. Reads no bodies."""
+    ((start,),) = tx.rows(
+        """SELECT MIN(seq) FROM messages
+           WHERE owner = ? AND conversation = ? AND seq BETWEEN ? AND ? AND tokens_before >= (
+               SELECT tokens_before - ? FROM messages
+               WHERE owner = ? AND conversation = ? AND seq = ?)""",
+        *(*row.key, last_seq - 1000, last_seq, tokens, *row.key, last_seq),
+    )
+    return max((start or last_seq) - 1, 1)
+
+
+def count(tx: Transaction, row: Row) -> int:
+    sql = f"SELECT COUNT(*) {_FROM} WHERE {_STANDS} AND m.owner = ? AND m.conversation = ?"
+    return int(tx.rows(sql, *row.key)[0][0])
+
+
+def _record(columns: Sequence[Any]) -> Record:
+    conversation, seq, id, role, created_at, turn, in_turn, tokens_before = columns[:8]
+    origin, origin_seq, conversation_id, origin_id, body = columns[8:]
+    message = codec.decode(
+        role,
+        codec.unpack(body),
+        id=id,
+        conversation_id=conversation_id,
+        seq=seq,
+        created_at=from_micros(created_at),
+        origin=origin_id,
+    )
+    said_at = Place(origin, origin_seq) if origin else Place(conversation, seq)
+    return Record(message, said_at, turn, bool(in_turn), tokens_before)
+
+
+def _chunks(items: list[T]) -> Iterator[tuple[str, list[T]]]:
+    for start in range(0, len(items), _PER_QUERY):
+        chunk = items[start : start + _PER_QUERY]
+        yield ", ".join("?" * len(chunk)), chunk

@@ -1,0 +1,240 @@
+-- Times are microseconds since 1970 in UTC. A column of bytes holds JSON in UTF-8 unless noted.
+-- An owner's id stands for its namespace and name, and begins the key of everything it owns.
+
+CREATE TABLE namespaces (
+    name      {name} PRIMARY KEY,
+    settings  {bytes} NOT NULL              -- profile prompt, retention
+);
+
+CREATE TABLE owners (
+    id                 {identity},
+    namespace          {name} NOT NULL,
+    kind               {name} NOT NULL,     -- 'user' or 'notebook'
+    name               {name} NOT NULL,
+    epoch              BIGINT NOT NULL,     -- random; a new one voids caches and work in flight
+    last_conversation  BIGINT NOT NULL DEFAULT 0,
+    last_entry         BIGINT NOT NULL DEFAULT 0,
+    created_at         BIGINT NOT NULL,
+    UNIQUE (namespace, kind, name)
+);
+
+CREATE TABLE conversations (
+    owner        BIGINT NOT NULL REFERENCES owners ON DELETE CASCADE,
+    number       BIGINT NOT NULL,
+    id           {name} NOT NULL,
+    budget       BIGINT NOT NULL,
+    learn        INTEGER NOT NULL,
+    metadata     {bytes} NOT NULL,
+    notebooks    {bytes},
+    retain       BIGINT,
+    forked_from  BIGINT,
+    created_at   BIGINT NOT NULL,
+    updated_at   BIGINT NOT NULL,
+    ended_at     BIGINT,
+    last_seq     BIGINT NOT NULL DEFAULT 0,
+    last_turn    BIGINT NOT NULL DEFAULT 0,
+    last_front   BIGINT NOT NULL DEFAULT 1,
+    tokens       BIGINT NOT NULL DEFAULT 0, -- the estimated size of the log
+    folded_seq   BIGINT NOT NULL DEFAULT 0, -- how far the profile has taken it in
+    lease_token  BIGINT,
+    lease_until  BIGINT,
+    PRIMARY KEY (owner, number),
+    UNIQUE (owner, id)
+);
+
+-- The frozen front of the prompt. A refresh or a handoff adds a row.
+CREATE TABLE fronts (
+    owner         BIGINT NOT NULL,
+    conversation  BIGINT NOT NULL,
+    number        BIGINT NOT NULL,
+    after_seq     BIGINT NOT NULL DEFAULT 0,
+    agent         {name},
+    carry         {name},
+    system        {bytes} NOT NULL,
+    briefing      {bytes} NOT NULL,         -- lines, each with the place that it came from
+    examples      {bytes} NOT NULL,
+    PRIMARY KEY (owner, conversation, number),
+    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE
+);
+
+-- The log. A body is never rewritten.
+CREATE TABLE messages (
+    owner          BIGINT NOT NULL,
+    conversation   BIGINT NOT NULL,
+    seq            BIGINT NOT NULL,
+    id             {name} NOT NULL,
+    role           {name} NOT NULL,
+    created_at     BIGINT NOT NULL,
+    turn           BIGINT NOT NULL,         -- the latest turn when it was stored
+    in_turn        INTEGER NOT NULL,        -- written by that turn, not appended beside it
+    tokens_before  BIGINT NOT NULL,
+    visible        INTEGER NOT NULL,        -- belongs in a transcript
+    learn          INTEGER NOT NULL,        -- newly said, and not opted out
+    origin         BIGINT,                  -- for a copy, the conversation and seq of its original
+    origin_seq     BIGINT,
+    correction     BIGINT NOT NULL DEFAULT 0, -- the one in force
+    entry          BIGINT,                  -- its row in entries
+    body           {bytes} NOT NULL,
+    PRIMARY KEY (owner, conversation, seq),
+    UNIQUE (owner, conversation, id),
+    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE
+);
+
+CREATE INDEX messages_by_origin ON messages (owner, origin, origin_seq) WHERE origin IS NOT NULL;
+
+CREATE TABLE corrections (
+    owner         BIGINT NOT NULL,
+    conversation  BIGINT NOT NULL,
+    seq           BIGINT NOT NULL,
+    number        BIGINT NOT NULL,
+    created_at    BIGINT NOT NULL,
+    visible       INTEGER NOT NULL,
+    body          {bytes},                  -- NULL retracts the message
+    PRIMARY KEY (owner, conversation, seq, number),
+    FOREIGN KEY (owner, conversation, seq) REFERENCES messages ON DELETE CASCADE
+);
+
+CREATE TABLE turns (
+    owner         BIGINT NOT NULL,
+    conversation  BIGINT NOT NULL,
+    number        BIGINT NOT NULL,
+    key           {name},
+    input_digest  {bytes},                  -- raw; tells a retry from a conflict
+    first_seq     BIGINT NOT NULL,
+    input_seq     BIGINT NOT NULL,          -- where its input ends
+    answer_seq    BIGINT,                   -- NULL until it is finished
+    front         BIGINT NOT NULL,
+    started_at    BIGINT NOT NULL,
+    pins          {bytes},                  -- its summary and recall, by place
+    PRIMARY KEY (owner, conversation, number),
+    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE
+);
+
+CREATE UNIQUE INDEX turns_by_key ON turns (owner, conversation, key) WHERE key IS NOT NULL;
+
+CREATE TABLE steps (
+    owner         BIGINT NOT NULL,
+    conversation  BIGINT NOT NULL,
+    turn          BIGINT NOT NULL,
+    name          {name} NOT NULL,
+    key           {name} NOT NULL,          -- given to idempotent APIs
+    started_at    BIGINT NOT NULL,
+    finished_at   BIGINT,                   -- NULL while its outcome is unknown
+    result        {bytes},
+    PRIMARY KEY (owner, conversation, turn, name),
+    FOREIGN KEY (owner, conversation, turn) REFERENCES turns ON DELETE CASCADE
+);
+
+CREATE TABLE states (
+    owner         BIGINT NOT NULL REFERENCES owners ON DELETE CASCADE,
+    conversation  BIGINT NOT NULL,          -- 0 for the user's own state
+    version       BIGINT NOT NULL,
+    after_seq     BIGINT NOT NULL,
+    turn          BIGINT,
+    created_at    BIGINT NOT NULL,
+    body          {bytes} NOT NULL,
+    PRIMARY KEY (owner, conversation, version)
+);
+
+CREATE TABLE summaries (
+    owner         BIGINT NOT NULL,
+    conversation  BIGINT NOT NULL,
+    number        BIGINT NOT NULL,
+    through_seq   BIGINT NOT NULL,
+    created_at    BIGINT NOT NULL,
+    body          {bytes} NOT NULL,
+    PRIMARY KEY (owner, conversation, number),
+    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE
+);
+
+CREATE TABLE reflections (
+    owner         BIGINT NOT NULL,
+    conversation  BIGINT NOT NULL,
+    number        BIGINT NOT NULL,
+    after_seq     BIGINT NOT NULL,
+    through_seq   BIGINT NOT NULL,
+    created_at    BIGINT NOT NULL,
+    body          {bytes} NOT NULL,
+    PRIMARY KEY (owner, conversation, number),
+    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE
+);
+
+CREATE TABLE profiles (
+    owner         BIGINT NOT NULL REFERENCES owners ON DELETE CASCADE,
+    version       BIGINT NOT NULL,
+    conversation  BIGINT,                   -- what was folded in; NULL if the application set it
+    after_seq     BIGINT,
+    through_seq   BIGINT,
+    as_of         BIGINT NOT NULL,          -- the time of the latest speech in it
+    created_at    BIGINT NOT NULL,
+    body          {bytes} NOT NULL,
+    PRIMARY KEY (owner, version)
+);
+
+CREATE TABLE notes (
+    owner          BIGINT NOT NULL REFERENCES owners ON DELETE CASCADE,
+    id             {name} NOT NULL,
+    kind           {name} NOT NULL,
+    as_of          BIGINT NOT NULL,
+    created_at     BIGINT NOT NULL,
+    superseded_by  {name},
+    entry          BIGINT,
+    body           {bytes} NOT NULL,
+    PRIMARY KEY (owner, id)
+);
+
+-- The messages that a note cites. In a notebook, they belong to other owners.
+CREATE TABLE note_sources (
+    owner         BIGINT NOT NULL,
+    note          {name} NOT NULL,
+    source_owner  BIGINT NOT NULL,
+    conversation  BIGINT NOT NULL,
+    seq           BIGINT NOT NULL,
+    PRIMARY KEY (owner, note, source_owner, conversation, seq),
+    FOREIGN KEY (owner, note) REFERENCES notes ON DELETE CASCADE
+);
+
+CREATE INDEX note_sources_by_message ON note_sources (source_owner, conversation, seq);
+
+-- What the search index loads: a row for each message or note that can be recalled.
+CREATE TABLE entries (
+    owner         BIGINT NOT NULL REFERENCES owners ON DELETE CASCADE,
+    number        BIGINT NOT NULL,
+    replaces      BIGINT,                   -- a retired entry, which loaded indexes must drop
+    conversation  BIGINT,
+    seq           BIGINT,
+    note          {name},
+    created_at    BIGINT NOT NULL,
+    role          {name},
+    speaker       {bytes},
+    terms_by      {name} NOT NULL,
+    terms         {bytes},                  -- raw 32-bit hashes; NULL if there is nothing to find
+    PRIMARY KEY (owner, number)
+){clustered};
+
+CREATE INDEX entries_by_time ON entries (owner, created_at, number) WHERE role = 'user';
+
+CREATE TABLE vectors (
+    owner     BIGINT NOT NULL REFERENCES owners ON DELETE CASCADE,
+    producer  {name} NOT NULL,
+    entry     BIGINT NOT NULL,
+    vector    {bytes} NOT NULL,             -- raw signed bytes
+    PRIMARY KEY (owner, producer, entry)
+){clustered};
+
+-- "Work of this kind is due." A row commits with the messages that make it so.
+CREATE TABLE work (
+    owner         BIGINT NOT NULL REFERENCES owners ON DELETE CASCADE,
+    kind          {name} NOT NULL,
+    conversation  BIGINT NOT NULL,          -- 0 for work on the owner as a whole
+    due_at        BIGINT NOT NULL,
+    next_at       BIGINT NOT NULL,          -- its place in the queue, which back-off moves
+    attempts      BIGINT NOT NULL DEFAULT 0,
+    failed_at     BIGINT,
+    error         {bytes},
+    lease_token   BIGINT,
+    lease_until   BIGINT NOT NULL DEFAULT 0,
+    PRIMARY KEY (owner, kind, conversation)
+);
+
+CREATE INDEX work_in_order ON work (kind, next_at);

@@ -1,0 +1,201 @@
+"""PostgreSQL. Every setting is scoped to its transaction, so that poolers work."""
+
+import threading
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from psycopg import conninfo, errors
+from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
+
+from lastspoke.errors import InvalidInput, LastspokeError, LimitExceeded, StorageError
+from lastspoke.process import PerProcess
+from lastspoke.store.dialect import Transaction
+
+_CONNECT_TIMEOUT = 10  # seconds, unless the URL gives connect_timeout
+_ATTEMPTS = 3
+
+_WORDS = {
+    "now": "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint",
+    "lock": "FOR NO KEY UPDATE",
+    "name": 'TEXT COLLATE "C"',
+    "bytes": "BYTEA",
+    "identity": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+    "clustered": "",
+}
+_ADVICE: dict[type[Exception], str] = {
+    errors.DiskFull: "Free some space and retry.",
+    errors.DuplicateTable: "Another application uses this schema. Give lastspoke its own.",
+    errors.InsufficientPrivilege: "Grant it, or run `lastspoke migrate` as a role that has it.",
+    errors.QueryCanceled: "Retry, or raise timeout.",
+    errors.ReadOnlySqlTransaction: "Connect to the primary, as a role that may write.",
+}
+
+# Pools inherited over a fork. Closing one, or letting it be collected, would disturb the parent.
+_abandoned: list[ConnectionPool] = []
+
+
+@lru_cache(maxsize=512)
+def _translate(sql: str) -> str:
+    return sql.format_map(_WORDS).replace("%", "%%").replace("?", "%s")
+
+
+class _Transaction:
+    def __init__(self, connection: psycopg.Connection) -> None:
+        self._cursor = connection.cursor(binary=True)
+
+    def rows(self, sql: str, *parameters: object) -> list[Any]:
+        return self._cursor.execute(_translate(sql), parameters).fetchall()
+
+    def run(self, sql: str, *parameters: object) -> int:
+        return self._cursor.execute(_translate(sql), parameters).rowcount
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        batch = list(rows)
+        if len(batch) == 1:
+            self.run(sql, *batch[0])  # spares setting up a pipeline
+        elif batch:
+            self._cursor.executemany(_translate(sql), batch)
+
+
+class Postgres(PerProcess):
+    def __init__(self, url: str, *, schema: str, pool_size: int, timeout: float) -> None:
+        self._options = _read_url(url)
+        place = "{host}:{port}/{dbname}".format_map(
+            {"host": "", "port": 5432, "dbname": ""} | self._options
+        )
+        self.label = f"PostgreSQL at {place}, schema {schema}"
+        self._schema, self._pool_size, self._timeout = schema, pool_size, timeout
+        self._quoted = '"' + schema.replace('"', '""') + '"'
+        # The last setting frees a user's lock if its holder is paused in mid-transaction.
+        self._settings = (
+            f"SET LOCAL search_path = {self._quoted};"
+            f"SET LOCAL statement_timeout = {round(timeout * 1000)};"
+            f"SET LOCAL idle_in_transaction_session_timeout = {round(timeout * 1000)}"
+        )
+        self._pool: ConnectionPool | None = None
+        super().__init__()
+
+    def _reset(self) -> None:
+        if self._pool:
+            _abandoned.append(self._pool)
+        self._pool = None
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[Transaction]:
+        mode = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
+        advice = "Check that the server is running, and the URL."
+        try:
+            pool, connection = self._begin(f"BEGIN ISOLATION LEVEL {mode};{self._settings}")
+            try:
+                advice = "Nothing was written."
+                yield _Transaction(connection)
+                advice = "The write may or may not have landed. Retry with the same ids or key."
+                connection.commit()
+            finally:
+                _release(pool, connection)
+        except psycopg.Error as error:
+            # Not chained: a driver's error can quote the URL or a row.
+            raise self._error(error, advice) from None
+
+    def has_migrations(self, tx: Transaction) -> bool:
+        sql = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'lastspoke_migrations'"
+        return bool(tx.rows(sql, self._schema))
+
+    def prepare_to_migrate(self, tx: Transaction) -> None:
+        tx.run("SET LOCAL statement_timeout = 0")
+        tx.rows(
+            "SELECT 1 FROM pg_advisory_xact_lock(?)",
+            zlib.crc32(f"lastspoke {self._schema}".encode()),
+        )
+        # Even IF NOT EXISTS needs a privilege that a role with a ready-made schema may lack.
+        if not tx.rows("SELECT 1 FROM pg_namespace WHERE nspname = ?", self._schema):
+            tx.run(f"CREATE SCHEMA {self._quoted}")
+
+    def close(self) -> None:
+        if pool := self._pool:
+            self._discard(pool)
+
+    def _begin(self, sql: str) -> tuple[ConnectionPool, psycopg.Connection]:
+        """Nothing has been sent yet, so a connection that a restart killed can be retried."""
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            pool = self._open_pool()
+            try:
+                connection = pool.getconn()
+                try:
+                    connection.execute(sql)
+                except BaseException:
+                    _release(pool, connection)
+                    raise
+                return pool, connection
+            except PoolTimeout:
+                self._probe()
+                raise StorageError(
+                    f"{self.label}: all {self._pool_size} connections stayed busy for "
+                    f"{self._timeout:g} s. Retry, or raise pool_size."
+                ) from None
+            except (PoolClosed, psycopg.OperationalError):
+                self._discard(pool)  # its other connections are dead too
+                if not attempts_left:
+                    raise
+        raise AssertionError("unreachable")
+
+    def _open_pool(self) -> ConnectionPool:
+        if pool := self._pool:
+            return pool
+        self._probe()
+        with self._lock:
+            self._pool = self._pool or ConnectionPool(
+                kwargs=self._arguments(),
+                min_size=1,
+                max_size=self._pool_size,
+                timeout=self._timeout,
+                name="lastspoke",
+                open=True,
+            )
+            return self._pool
+
+    def _probe(self) -> None:
+        """A pool retries in silence until it times out. This fails at once, with the cause."""
+        psycopg.connect(**self._arguments()).close()
+
+    def _arguments(self) -> dict[str, Any]:
+        defaults = {"connect_timeout": _CONNECT_TIMEOUT, "application_name": "lastspoke"}
+        fixed = {"autocommit": True, "prepare_threshold": None, "client_encoding": "utf8"}
+        return defaults | self._options | fixed
+
+    def _discard(self, pool: ConnectionPool) -> None:
+        with self._lock:
+            if self._pool is pool:
+                self._pool = None
+        pool.close()
+
+    def _error(self, error: psycopg.Error, advice: str) -> LastspokeError:
+        cause = error.diag.message_primary or str(error).strip().partition("\n")[0]
+        if isinstance(error, errors.ProgramLimitExceeded):
+            return LimitExceeded(f"{self.label}: {cause}. Use a shorter id.")
+        return StorageError(f"{self.label}: {cause}. {_ADVICE.get(type(error), advice)}")
+
+
+def _release(pool: ConnectionPool, connection: psycopg.Connection) -> None:
+    with suppress(psycopg.Error):
+        connection.rollback()
+    pool.putconn(connection)
+
+
+def _read_url(url: str) -> dict[str, Any]:
+    """Refuses a URL whose password libpq would misread, and then quote, as a host or a name."""
+    with suppress(psycopg.Error, UnicodeError):
+        options = conninfo.conninfo_to_dict(url)
+        place = f"{options.get('host', '')}{options.get('dbname', '')}"
+        port = str(options.get("port", "")).replace(",", "")
+        if "@" not in place and (port.isdigit() or not port):
+            return options
+    raise InvalidInput(
+        "The PostgreSQL URL cannot be read. Write postgresql://user:password@host:port/database, "
+        "percent-encode any of @ / ? % in the password, and check the names of its options."
+    )

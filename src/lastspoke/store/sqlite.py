@@ -1,0 +1,233 @@
+"""SQLite: WAL, a sync at every commit, and one writer at a time."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any
+
+from lastspoke.errors import StorageError
+from lastspoke.process import PerProcess
+from lastspoke.store.dialect import Transaction
+
+IN_MEMORY = ":memory:"
+_OLDEST_VERSION = (3, 35)  # RETURNING
+_FORK_WAIT = 30  # seconds
+
+_WORDS = {
+    "now": "now()",
+    "lock": "",
+    "name": "TEXT",
+    "bytes": "BLOB",
+    "identity": "INTEGER PRIMARY KEY AUTOINCREMENT",
+    "clustered": " WITHOUT ROWID",
+}
+_ADVICE = {
+    "SQLITE_BUSY": "Another writer held it for the whole timeout. Retry, or raise timeout.",
+    "SQLITE_CANTOPEN": "Check that it is a file, and that it and its folder can be written.",
+    "SQLITE_CORRUPT": "Restore it from a backup.",
+    "SQLITE_FULL": "Free some space and retry.",
+    "SQLITE_IOERR": "Check that the disk is not full or failing, and retry.",
+    "SQLITE_NOTADB": "Give the path of a lastspoke database, or of a new file.",
+    "SQLITE_READONLY": "Check that the file and its folder can be written.",
+}
+
+# Closing any descriptor of a file drops all this process's locks on it, so no connection may
+# open between our creating the file and closing it.
+_creating = threading.Lock()
+
+
+@lru_cache(maxsize=512)
+def _translate(sql: str) -> str:
+    return sql.format_map(_WORDS)
+
+
+class _Transaction:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def rows(self, sql: str, *parameters: object) -> list[Any]:
+        return self._connection.execute(_translate(sql), parameters).fetchall()
+
+    def run(self, sql: str, *parameters: object) -> int:
+        return self._connection.execute(_translate(sql), parameters).rowcount
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self._connection.executemany(_translate(sql), rows)
+
+
+class Sqlite(PerProcess):
+    def __init__(self, path: str, *, timeout: float, create: bool) -> None:
+        # Absolute, so that a later chdir cannot point new connections at another file.
+        self._path = path if path == IN_MEMORY else os.path.abspath(os.path.expanduser(path))
+        self.label = f"SQLite file {self._path}"
+        self._timeout, self._create, self._closed = timeout, create, False
+        self._remove_scratch: weakref.finalize[..., Any] | None = None
+        super().__init__()
+        _open.add(self)
+
+    def _reset(self) -> None:
+        self._idle: list[sqlite3.Connection] = []
+        self._in_use = 0
+        self._forking = False
+        self._changed = threading.Condition()
+        self._writing = threading.Lock()  # SQLite's own wait sleeps; this one wakes at once
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[Transaction]:
+        try:
+            with self._connection() as connection, self._turn_to(write):
+                # A read that turned into a write would fail at once, whatever the timeout.
+                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                try:
+                    yield _Transaction(connection)
+                    connection.execute("COMMIT")
+                finally:
+                    if connection.in_transaction:
+                        connection.execute("ROLLBACK")
+        except sqlite3.Error as error:
+            kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+            raise self._error(str(error), _ADVICE.get(kind, "")) from error
+
+    def has_migrations(self, tx: Transaction) -> bool:
+        return bool(tx.rows("SELECT 1 FROM sqlite_master WHERE name = 'lastspoke_migrations'"))
+
+    def prepare_to_migrate(self, tx: Transaction) -> None:
+        """BEGIN IMMEDIATE has already waited, and `_connect` has refused a stranger's file."""
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._close_idle()
+        if self._remove_scratch:
+            self._remove_scratch()
+
+    def _error(self, cause: str, advice: str) -> StorageError:
+        return StorageError(f"{self.label}: {cause}. {advice}".rstrip())
+
+    @contextmanager
+    def _turn_to(self, write: bool) -> Iterator[None]:
+        if write and not self._writing.acquire(timeout=self._timeout):
+            raise self._error("database is locked", _ADVICE["SQLITE_BUSY"])
+        try:
+            yield
+        finally:
+            if write:
+                self._writing.release()
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._forking)
+            self._in_use += 1
+            connection = self._idle.pop() if self._idle else None
+        try:
+            connection = connection or self._connect()
+            yield connection
+        finally:
+            with self._changed:
+                self._in_use -= 1
+                if connection and (self._closed or connection.in_transaction):
+                    connection.close()
+                elif connection:
+                    self._idle.append(connection)
+                self._changed.notify_all()
+
+    def _connect(self) -> sqlite3.Connection:
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            raise self._error(f"SQLite {sqlite3.sqlite_version} is too old", "Use 3.35 or later.")
+        with _creating:
+            self._make_file()
+        connection = sqlite3.connect(
+            self._path, timeout=self._timeout, isolation_level=None, check_same_thread=False
+        )
+        try:
+            connection.create_function("now", 0, lambda: time.time_ns() // 1000)
+            self._claim(connection)
+            for setting in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
+                connection.execute(f"PRAGMA {setting}")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _make_file(self) -> None:
+        if self._path == IN_MEMORY:
+            # Threads need connections of their own, which a true in-memory database cannot share.
+            folder = tempfile.mkdtemp(prefix="lastspoke-")
+            self._path = os.path.join(folder, "memory.db")
+            self._remove_scratch = weakref.finalize(self, _remove, folder, os.getpid())
+        if os.path.exists(self._path):
+            return
+        if not self._create:
+            raise self._error("no such file", "Check the path, or run `lastspoke migrate`.")
+        try:
+            # SQLite gives its -wal and -shm files the same mode.
+            with suppress(FileExistsError):
+                os.close(os.open(os.path.realpath(self._path), os.O_CREAT | os.O_EXCL, 0o600))
+        except OSError as error:
+            advice = "Check that its folder exists and can be written."
+            raise self._error(f"cannot create it ({error.strerror})", advice) from None
+
+    def _claim(self, connection: sqlite3.Connection) -> None:
+        """Switches to WAL, which changes the file, so only once it is known to be ours."""
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+                if tables and "lastspoke_migrations" not in tables:
+                    advice = "Give lastspoke a file of its own."
+                    raise self._error("it holds another application's tables", advice)
+                connection.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                # Processes that start together can get "busy" here without any wait.
+                if "SQLITE_BUSY" not in error.sqlite_errorname or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def _close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _pause(self) -> None:
+        with self._changed:
+            self._forking = True
+            self._changed.wait_for(lambda: not self._in_use, _FORK_WAIT)
+            self._close_idle()
+
+    def _resume(self) -> None:
+        with self._changed:
+            self._forking = False
+            self._changed.notify_all()
+
+
+def _remove(folder: str, pid: int) -> None:
+    if os.getpid() == pid:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+# A child that inherits an open connection also inherits SQLite's belief that it holds the file's
+# locks, even for connections that it opens itself. It holds none, so the parent could delete the
+# WAL under it. Hence no connection is left open across a fork.
+_open: weakref.WeakSet[Sqlite] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for database in list(_open):
+        database._pause()
+
+
+def _after_fork() -> None:
+    for database in list(_open):
+        database._resume()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork)
