@@ -1,0 +1,1 @@
+"""Search over one user's past, in the process, with no language model."""

@@ -1,0 +1,80 @@
+"""Text as the terms that keyword search compares."""
+
+import re
+import threading
+import unicodedata
+import zlib
+from array import array
+from functools import cache
+from sys import byteorder
+from typing import Any
+
+# Raise this when the same text would give other terms. Stored terms carry it.
+_VERSION = 1
+
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # Thai to Chinese
+_INDIC = "\u0900-\u0963\u0966-\u0dff"  # their vowel signs are not \w
+_WORD = re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[{_INDIC}])+)")
+_ACCENT = re.compile("[\u0300-\u036f]")
+_CONTRACTION = re.compile(r"\b\w{2,6}n['\u2019]t\b|(?<=\w)['\u2019](?:s|m|d|re|ve|ll)\b")
+
+_FUNCTION_WORDS = """
+    a about after again all also am an and any anything are as at be because been before being both
+    but by can could did do does doing during each ever for from had has have having he her here
+    hers him his how i if in into is it its just me might mine more most must my myself no nor not
+    now of on only or other our ours out over own shall she should so some something such than that
+    the their theirs them then there these they this those through to too up us very was we were
+    what when where which while who whom whose why will with would you your yours
+"""
+_SMALL_TALK = """
+    ah alright bye cheers goodbye haha hello hey hi hmm lol nope oh ok okay please really sure thank
+    thanks thx uh um wow yeah yep yes
+"""
+_STOP_WORDS = frozenset((_FUNCTION_WORDS + _SMALL_TALK).split())
+
+_local = threading.local()  # a stemmer is not thread-safe
+
+
+def _stemmer() -> Any:
+    if not hasattr(_local, "stemmer"):
+        import Stemmer
+
+        _local.stemmer = Stemmer.Stemmer("english", 0)
+    return _local.stemmer
+
+
+@cache
+def producer() -> str:
+    import Stemmer
+
+    return f"{_VERSION}/{Stemmer.version()}"
+
+
+def words(text: str) -> list[str]:
+    """Lower case, without accents. Scripts that use no spaces give overlapping pairs."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text)))
+    found = []
+    for unspaced, word in _WORD.findall(_CONTRACTION.sub("", text.casefold())):
+        found += [word] if word else [unspaced[at : at + 2] for at in range(len(unspaced) - 1 or 1)]
+    return found
+
+
+def content_words(text: str) -> list[str]:
+    return [word for word in words(text) if word not in _STOP_WORDS]
+
+
+def hash_words(content: list[str]) -> list[int]:
+    return [zlib.crc32(stem.encode()) for stem in _stemmer().stemWords(content)]
+
+
+def terms(text: str) -> list[int]:
+    return hash_words(content_words(text))
+
+
+def pack_terms(text: str) -> bytes:
+    """Little-endian 32-bit hashes, repeats included."""
+    hashes = array("I", terms(text))
+    if byteorder == "big":
+        hashes.byteswap()
+    return hashes.tobytes()
