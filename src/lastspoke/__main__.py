@@ -1,0 +1,3 @@
+from lastspoke.cli import main
+
+main()

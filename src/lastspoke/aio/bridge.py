@@ -1,0 +1,59 @@
+"""Runs blocking work off the event loop.
+
+Cancelling a call returns at once. A transaction that its thread has begun runs to its end, so a
+cancelled write lands whole or not at all.
+"""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from lastspoke.operation import Operation
+
+T = TypeVar("T")
+
+
+async def drive(operation: Operation[T], on_abandon: Callable[[], None] | None = None) -> T:
+    """One thread hop for each step, and no thread while it waits.
+
+    If it is cancelled or fails, `on_abandon` runs on a thread, after any step still in flight.
+    """
+    stepping = threading.Lock()
+
+    def step(answer: object) -> tuple[bool, Any]:
+        with stepping:
+            try:
+                return False, operation.send(answer)
+            except StopIteration as stop:
+                return True, stop.value
+
+    def abandon() -> None:
+        with stepping:
+            operation.close()
+        if on_abandon:
+            on_abandon()
+
+    answer: object = None
+    try:
+        while True:
+            done, value = await asyncio.to_thread(step, answer)
+            if done:
+                result: T = value
+                return result
+            answer = await (_call(value) if callable(value) else asyncio.sleep(value))
+    except (Exception, asyncio.CancelledError):
+        asyncio.get_running_loop().run_in_executor(None, abandon)
+        raise
+
+
+async def even_if_cancelled(function: Callable[[], None]) -> None:
+    await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, function))
+
+
+async def _call(function: Callable[[], object]) -> object:
+    result = (
+        function() if inspect.iscoroutinefunction(function) else await asyncio.to_thread(function)
+    )
+    return await result if inspect.isawaitable(result) else result

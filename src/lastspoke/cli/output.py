@@ -1,0 +1,103 @@
+"""Prints tables and JSON. Stored text passes through `printable`, and is never read as markup."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from lastspoke.context.context import Context
+from lastspoke.context.explanation import Explained, describe, preview
+from lastspoke.messages import codec
+from lastspoke.messages.message import Message
+from lastspoke.messages.parts import Json
+from lastspoke.messages.terminal import printable
+
+_PIPED_WIDTH = 140
+
+
+def _console() -> Console:
+    return Console() if Console().is_terminal else Console(width=_PIPED_WIDTH)
+
+
+def say(text: str, style: str = "") -> None:
+    _console().print(Text(printable(text), style=style), soft_wrap=True)
+
+
+def print_json(value: object) -> None:
+    # ASCII only, so that every control character is escaped.
+    print(json.dumps(value, indent=2, default=datetime.isoformat))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str) -> None:
+    cells = [[Text(printable(_cell(value))) for value in row] for row in rows]
+    if not cells:
+        say(empty)
+        return
+    columns = [
+        Column(
+            header,
+            overflow="fold",
+            justify="right" if header in ("seq", "tokens", "score", "messages") else "left",
+        )
+        for header in headers
+    ]
+    table = Table(
+        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+    )
+    for row in cells:
+        table.add_row(*row)
+    _console().print(table)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat(" ", "minutes")[:16]
+    return "" if value is None else str(value)
+
+
+def message_json(message: Message) -> Json:
+    names = (
+        "id",
+        "conversation_id",
+        "seq",
+        "role",
+        "name",
+        "text",
+        "created_at",
+        "interrupted",
+        "metadata",
+        "origin",
+    )
+    parts = [codec.encode_part(part) for part in message.parts]
+    return {name: getattr(message, name) for name in names} | {"parts": parts}
+
+
+def speaker(message: Message) -> str:
+    return f"{message.role} ({message.name})" if message.name else message.role
+
+
+def print_context(context: Context) -> None:
+    say("The prompt", "bold underline")
+    for message in context.messages:
+        say(f"\n[{speaker(message)}]", "bold cyan")
+        say(describe(message))
+    explanation = context.explain()
+    say(
+        f"\nWhy each piece is there ({explanation.tokens} of {explanation.budget} tokens)\n",
+        "bold underline",
+    )
+    _print_pieces(explanation.pieces)
+    if explanation.left_out:
+        say("\nLeft out\n", "bold underline")
+        _print_pieces(explanation.left_out)
+
+
+def _print_pieces(pieces: Sequence[Explained]) -> None:
+    rows = [
+        (each.layer, each.tokens, each.source, preview(each.text), each.reason) for each in pieces
+    ]
+    print_table(("layer", "tokens", "source", "text", "reason"), rows, empty="Nothing.")

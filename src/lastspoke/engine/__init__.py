@@ -1,0 +1,1 @@
+"""The rules behind the public handles, each written once, in synchronous code."""

@@ -1,0 +1,121 @@
+"""Waiting for a conversation's lease, and keeping the ones that this process holds."""
+
+import random
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from lastspoke.errors import ConversationBusy, StorageError
+from lastspoke.operation import Operation
+from lastspoke.process import PerProcess
+from lastspoke.store import conversations
+from lastspoke.store.database import Database
+
+T = TypeVar("T")
+
+_RENEWALS = 4  # in a lease's length, so that it outlives a few that fail
+_SHORTEST_POLL, _LONGEST_POLL = 0.004, 0.1
+
+
+def wait_for_lease(attempt: Callable[[], Operation[T]], wait: float) -> Operation[T]:
+    """Tries again for as long as `attempt` raises `ConversationBusy`."""
+    deadline, pause = time.monotonic() + wait, _SHORTEST_POLL
+    while True:
+        try:
+            return (yield from attempt())
+        except ConversationBusy:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise
+        yield min(pause * random.uniform(0.5, 1), left)
+        pause = min(pause * 1.5, _LONGEST_POLL)
+
+
+def busy(conversation: str, wait: float) -> ConversationBusy:
+    return ConversationBusy(
+        f"Another turn still holds conversation {conversation!r} after {wait:g} s. "
+        "Retry later, or raise wait."
+    )
+
+
+@dataclass(eq=False)
+class Lease:
+    conversation: tuple[int, int]
+    token: int
+    seconds: float
+    renewed_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def renew_at(self) -> float:
+        return self.renewed_at + self.seconds / _RENEWALS
+
+
+class LeaseKeeper(PerProcess):
+    """One thread renews them all, and ends when none has been held for a while."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        super().__init__()
+
+    def _reset(self) -> None:
+        # Weak, so that a turn that is dropped without being left does not hold on for ever.
+        self._held: weakref.WeakSet[Lease] = weakref.WeakSet()
+        self._changed = threading.Condition()
+        self._running = False
+
+    def keep(self, lease: Lease) -> None:
+        with self._changed:
+            self._held.add(lease)
+            self._changed.notify()
+            if not self._running:
+                threading.Thread(target=self._loop, name="lastspoke-leases", daemon=True).start()
+                self._running = True
+
+    def drop(self, lease: Lease) -> bool:
+        """Stops renewing it. Returns whether this process still had it."""
+        with self._changed:
+            held = lease in self._held
+            self._held.discard(lease)
+        return held
+
+    def release(self, lease: Lease) -> None:
+        # If the database is out of reach, the lease runs out by itself.
+        if self.drop(lease):
+            with suppress(StorageError), self._database.write() as tx:
+                conversations.release_lease(tx, lease.conversation, lease.token)
+
+    def release_all(self) -> None:
+        with self._changed:
+            held = list(self._held)
+        for lease in held:
+            self.release(lease)
+        with self._changed:
+            self._changed.notify()
+
+    def _loop(self) -> None:
+        while self._wait_until_due():
+            self._renew_due()
+
+    def _wait_until_due(self) -> bool:
+        with self._changed:
+            if not self._held:
+                self._changed.wait(1)
+            if (due := min((lease.renew_at for lease in self._held), default=None)) is None:
+                self._running = False
+                return False
+            self._changed.wait(due - time.monotonic())
+            return True
+
+    def _renew_due(self) -> None:
+        with self._changed:
+            due = [lease for lease in self._held if lease.renew_at <= time.monotonic()]
+        for lease in due:
+            lease.renewed_at = time.monotonic()
+            with suppress(StorageError), self._database.write() as tx:
+                if not conversations.renew_lease(
+                    tx, lease.conversation, lease.token, lease.seconds
+                ):
+                    self.drop(lease)

@@ -1,0 +1,127 @@
+"""One conversation as a handle names it, and its creation at the first write."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from lastspoke.context.layout import Front
+from lastspoke.context.quotes import BRIEFING_LINES, Quote, write_briefing
+from lastspoke.engine import writing
+from lastspoke.engine.engine import Engine
+from lastspoke.engine.pending import Pending
+from lastspoke.errors import NotFound
+from lastspoke.limits import Limits, check_size, check_type
+from lastspoke.messages import codec
+from lastspoke.messages.message import Message
+from lastspoke.messages.parts import Json
+from lastspoke.operation import Operation
+from lastspoke.store import conversations, entries, log, owners
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction
+from lastspoke.store.owners import UserKey
+
+T = TypeVar("T")
+
+DEFAULT_BUDGET = 8000
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What the conversation starts with, if this handle makes the first write."""
+
+    system: str | Callable[[], object] = ""
+    examples: Sequence[Message] = ()
+    history: Sequence[Pending] = ()
+    budget: int = DEFAULT_BUDGET
+    learn: bool = True
+    metadata: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Scope:
+    engine: Engine
+    user: UserKey
+    id: str
+    opening: Opening = field(default_factory=Opening)
+
+    def find(self, tx: Transaction) -> Row | None:
+        return conversations.find(tx, self.user, self.id)
+
+    def lock(self, tx: Transaction) -> Row | None:
+        return self.find(tx) if owners.find(tx, self.user, lock=True) else None
+
+    def require(self, row: Row | None) -> Row:
+        if row is None:
+            raise NotFound(
+                f"User {self.user.user!r} has no conversation {self.id!r}. "
+                "A conversation exists once something has been written to it."
+            )
+        return row
+
+    def system(self) -> Operation[str]:
+        system = self.opening.system
+        if isinstance(system, str):
+            return system
+        return check_system((yield system), "What the system function returns", self.engine.limits)
+
+    def write(self, change: Callable[[Transaction, Row], T]) -> Operation[T]:
+        """Runs `change` in one transaction, which also creates the conversation if it is new."""
+        system = self.opening.system
+        if not isinstance(system, str):
+            with self.engine.database.write() as tx:
+                if row := self.lock(tx):
+                    return change(tx, row)
+            system = yield from self.system()  # the application's code, so outside any transaction
+        with self.engine.database.write() as tx:
+            owner = owners.lock_or_create(tx, self.user)
+            return change(tx, self.find(tx) or self._create(tx, owner.id, system))
+
+    def _create(self, tx: Transaction, owner: int, system: str) -> Row:
+        opening = self.opening
+        row = conversations.create(
+            tx,
+            owner,
+            self.id,
+            Front(system, read_briefing(tx, owner), opening.examples),
+            budget=opening.budget,
+            learn=opening.learn,
+            metadata=opening.metadata,
+        )
+        if history := self.traced_history(tx):
+            records = [writing.place(row, each, turn=0, in_turn=False) for each in history]
+            writing.insert(tx, row, list(zip(records, history, strict=True)), learn=False)
+        return row
+
+    def traced_history(self, tx: Transaction) -> list[Pending]:
+        """The history, with each message that came from this user's log tied to its original."""
+        history = self.opening.history
+        originals = {}
+        for source in {each.message.conversation_id for each in history} - {"", self.id}:
+            if row := conversations.find(tx, self.user, source):
+                ids = [
+                    each.message.id for each in history if each.message.conversation_id == source
+                ]
+                for id, stored in log.by_id(tx, row, ids).items():
+                    message = stored.record.message
+                    originals[source, id, message.created_at] = stored.record.said_at
+        traced, used_ids = [], set()
+        for each in history:
+            message = each.message
+            original = originals.get((message.conversation_id, message.id, message.created_at))
+            if message.id in used_ids:  # ids are unique only within the conversation they came from
+                message = replace(message, id="")
+            used_ids.add(message.id)
+            traced.append(each._replace(message=message, original=original))
+        return traced
+
+
+def check_system(value: object, what: str, limits: Limits) -> str:
+    text = check_type(value, str, what)
+    check_size(codec.pack(text), "The system prompt", limits)
+    return text
+
+
+def read_briefing(tx: Transaction, owner: int) -> list[Quote]:
+    places = entries.latest_unfolded(tx, owner, 3 * BRIEFING_LINES)  # some may be repeats
+    records = log.by_place(tx, owner, places)
+    return write_briefing(records[place] for place in places if place in records)

@@ -1,0 +1,154 @@
+"""Appending to a log and correcting it. The caller holds the owner's lock."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lastspoke.engine.pending import Pending, prepare
+from lastspoke.errors import Conflict, NotFound
+from lastspoke.limits import Limits
+from lastspoke.messages import codec
+from lastspoke.messages.message import Message, Place, Record, is_visible, same_content, with_text
+from lastspoke.recall import terms
+from lastspoke.store import conversations, entries, log, work
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction, from_micros, micros, to_micros
+from lastspoke.store.entries import Entry
+from lastspoke.store.log import NewRow, Stored
+from lastspoke.store.work import JobKey
+
+_IDLE_BEFORE_FOLDING = micros(30 * 60)
+
+
+def append(
+    tx: Transaction, row: Row, batch: Sequence[Pending], *, learn: bool, in_turn: bool = False
+) -> list[Message]:
+    """Returns each message as stored. One whose id is in the log already is not stored again."""
+    known = log.by_id(tx, row, {each.message.id for each in batch if each.message.id})
+    stored: list[Message] = []
+    new: list[tuple[Record, Pending]] = []
+    for pending in batch:
+        if earlier := known.get(pending.message.id):
+            _check_is_retry(pending.message, earlier)
+            stored.append(earlier.record.message)
+            continue
+        record = place(row, pending, turn=row.last_turn, in_turn=in_turn)
+        known[record.message.id] = Stored(record, record.message, False, learn, None, 0)
+        new.append((record, pending))
+        stored.append(record.message)
+    if new:
+        insert(tx, row, new, learn=learn and bool(row.learn))
+    return stored
+
+
+def place(row: Row, pending: Pending, *, turn: int, in_turn: bool) -> Record:
+    """Gives a message the next place in the log."""
+    row.last_seq += 1
+    message = replace(
+        pending.message,
+        id=pending.message.id or uuid.uuid4().hex,
+        conversation_id=row.id,
+        seq=row.last_seq,
+        created_at=pending.message.created_at or from_micros(row.now),
+        origin=None,
+    )
+    said_at = pending.original or Place(row.number, row.last_seq)
+    record = Record(message, said_at, turn, in_turn, row.tokens)
+    row.tokens += pending.tokens
+    return record
+
+
+def insert(
+    tx: Transaction, row: Row, new: Sequence[tuple[Record, Pending]], *, learn: bool
+) -> None:
+    spoken = [
+        (record.message, each.terms) for record, each in new if learn and each.terms is not None
+    ]
+    numbers = _index(tx, row, spoken)
+    rows = [
+        NewRow(record, each.body, learn, numbers.get(record.message.seq)) for record, each in new
+    ]
+    log.insert(tx, row, rows)
+    reopen(tx, row)
+
+
+def reopen(tx: Transaction, row: Row) -> None:
+    """Saves the conversation as active now."""
+    row.updated_at, row.ended_at = row.now, None
+    conversations.save(tx, row)
+
+
+def amend(
+    tx: Transaction, row: Row, id: str, text: str | None, interrupted: bool | None, limits: Limits
+) -> Message:
+    stored = find(tx, row, id)
+    message = before = stored.record.message
+    if text is not None and text != message.text:
+        message = with_text(message, text)
+    if interrupted is not None:
+        message = replace(message, interrupted=interrupted)
+    if message != before:
+        pending = prepare(message, limits, learn=stored.learn)
+        entry = (
+            stored.entry
+            if message.text == before.text
+            else _reindex(tx, row, stored, pending.terms)
+        )
+        log.correct(tx, row, stored, pending.body, visible=is_visible(message), entry=entry)
+    return message
+
+
+def retract(tx: Transaction, row: Row, id: str) -> None:
+    stored = find(tx, row, id, or_retracted=True)
+    if not stored.retracted:
+        log.correct(tx, row, stored, None, visible=False, entry=_reindex(tx, row, stored, None))
+
+
+def find(tx: Transaction, row: Row, id: str, *, or_retracted: bool = False) -> Stored:
+    stored = log.by_id(tx, row, [id]).get(id)
+    if stored is None:
+        raise NotFound(f"Conversation {row.id!r} has no message {id!r}. Check the id.")
+    if stored.retracted and not or_retracted:
+        raise NotFound(f"Message {id!r} was retracted from conversation {row.id!r}.")
+    return stored
+
+
+def _check_is_retry(message: Message, earlier: Stored) -> None:
+    if not any(
+        same_content(message, each) for each in (earlier.first_version, earlier.record.message)
+    ):
+        raise Conflict(
+            f"Message id {message.id!r} is already used for other content in this conversation. "
+            "Use a new id, or amend() the message."
+        )
+
+
+def _reindex(tx: Transaction, row: Row, stored: Stored, new_terms: bytes | None) -> int | None:
+    if stored.entry is None and new_terms is None:
+        return None
+    if stored.entry is not None:
+        entries.retire(tx, row.owner, stored.entry)
+    message = stored.record.message
+    return _index(tx, row, [(message, new_terms)], replaces=stored.entry)[message.seq]
+
+
+def _index(
+    tx: Transaction,
+    row: Row,
+    spoken: Sequence[tuple[Message, bytes | None]],
+    replaces: int | None = None,
+) -> dict[int, int]:
+    """Makes messages findable by keyword, and queues what derives from them. Entries by seq."""
+    if not spoken:
+        return {}
+    numbers = entries.take_numbers(tx, row.owner, len(spoken))
+    new = []
+    for number, (message, hashes) in zip(numbers, spoken, strict=True):
+        assert message.created_at is not None
+        speaker = codec.pack(message.name) if message.name else None
+        said = (row.number, message.seq, to_micros(message.created_at), message.role, speaker)
+        new.append(Entry(number, replaces, *said, terms.producer(), hashes))
+    entries.insert(tx, row.owner, new)
+    work.enqueue(tx, JobKey(row.owner, work.EMBED), row.now)
+    work.enqueue(tx, JobKey(row.owner, work.FOLD, row.number), row.now + _IDLE_BEFORE_FOLDING)
+    return {entry.seq: entry.number for entry in new}
