@@ -38,7 +38,7 @@ def write_briefing(newest_first: Iterable[Record]) -> list[Quote]:
         if text in seen:
             continue
         seen.add(text)
-        latest = quote(record, text, "among the user's latest words when this conversation began")
+        latest = quote(record, text, "among the user's latest words")
         if len(latest.line) < room and len(quotes) < BRIEFING_LINES:
             room -= len(latest.line) + 1
             quotes.insert(0, latest)

@@ -24,7 +24,8 @@ _DAYS_BEFORE, _DAYS_AFTER = 1, 4  # people talk about a day mostly after it
 # Relevance. Standard scores always have a winner, so this is judged on absolute evidence: the
 # cosine, plus the share of the query's terms that a message holds.
 _COVERAGE = 0.4
-_CONVINCING, _PLAUSIBLE = 0.36, 0.25
+_CONVINCING = 0.36
+_SHARE_OF_BEST = 0.5
 _RARE = 0.05
 
 
@@ -88,7 +89,8 @@ def rank(
     # The answer to a matching question often shares no word with it.
     beside_match = _nearby(convincing, conversation, 1) > 0
     if relevant_only:
-        wanted = (convincing | beside_match | (evidence >= _PLAUSIBLE)) & convincing.any()
+        plausible = evidence >= min(_SHARE_OF_BEST * evidence.max(), _CONVINCING)
+        wanted = (convincing | beside_match | plausible) & convincing.any()
     else:
         wanted = embedded | (whole.score[conversation] > 0) | (date > 0)
 

@@ -1,0 +1,114 @@
+import os
+import socket
+import sqlite3
+import uuid
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from lastspoke import Memory, ModelError
+from lastspoke.recall.embedder import download
+from support import postgres
+
+
+def unavailable(reason):
+    if os.environ.get("CI"):
+        pytest.fail(f"{reason} CI must run every test.")
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def postgres_binaries():
+    return postgres.find_binaries() or unavailable(
+        "PostgreSQL tests: no initdb found. Install PostgreSQL, or set LASTSPOKE_TEST_POSTGRES."
+    )
+
+
+@pytest.fixture(scope="session")
+def postgres_server(request):
+    if url := os.environ.get("LASTSPOKE_TEST_POSTGRES"):
+        yield url
+    else:
+        with postgres.Server(request.getfixturevalue("postgres_binaries")) as server:
+            yield server.url
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    schema = f"test_{uuid.uuid4().hex}"
+    yield f"{postgres_server}{'&' if '?' in postgres_server else '?'}schema={schema}"
+    with psycopg.connect(postgres_server) as connection:
+        connection.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return str(tmp_path / "memory.db")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request):
+    """An empty database. A test that uses it runs on both kinds."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def open_memory(url):
+    """Opens another instance on the test's database, by default without the embedder."""
+    opened = []
+
+    def open_memory(**options):
+        opened.append(Memory(url, **{"embedder": None, **options}))
+        return opened[-1]
+
+    yield open_memory
+    for memory in opened:
+        memory.close()
+
+
+@pytest.fixture
+def memory(open_memory):
+    return open_memory()
+
+
+@pytest.fixture
+def chat(memory):
+    return memory.conversation("today", user="ada", system="Be brief.")
+
+
+@pytest.fixture
+def sql(url):
+    """Runs a statement on the test's database, behind lastspoke's back."""
+
+    def sql(statement):
+        if url.startswith("postgres"):
+            server, _, schema = url.rpartition("schema=")
+            connection = psycopg.connect(server[:-1], options=f"-c search_path={schema}")
+        else:
+            connection = sqlite3.connect(url)
+        with closing(connection):
+            cursor = connection.execute(statement)
+            rows = cursor.fetchall() if cursor.description else None
+            connection.commit()
+        return rows
+
+    return sql
+
+
+@pytest.fixture(scope="session")
+def embedder():
+    """The real model, as the keyword arguments that select it."""
+    try:
+        download()
+    except ModelError as error:
+        unavailable(f"Embedder tests: {error}")
+    return {"embedder": "Xenova/all-MiniLM-L6-v2"}
+
+
+@pytest.fixture
+def dead_port():
+    """A port that is ours and refuses connections."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]

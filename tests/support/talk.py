@@ -1,0 +1,56 @@
+"""Short ways to write messages."""
+
+import json
+
+
+def user(text, **fields):
+    return {"role": "user", "content": text, **fields}
+
+
+def assistant(text, **fields):
+    return {"role": "assistant", "content": text, **fields}
+
+
+def call(id, name="lookup", arguments="{}", text=None, **fields):
+    function = {"name": name, "arguments": arguments}
+    return assistant(
+        text, tool_calls=[{"id": id, "type": "function", "function": function}], **fields
+    )
+
+
+def result(id, text="done", **fields):
+    return {"role": "tool", "tool_call_id": id, "content": text, **fields}
+
+
+def thinking_call(id, thought="Check first."):
+    blocks = [
+        {"type": "thinking", "thinking": thought, "signature": f"signed-{id}"},
+        {"type": "tool_use", "id": id, "name": "lookup", "input": {}},
+    ]
+    return assistant(blocks)
+
+
+def exchanges(how_many, words=5):
+    for n in range(how_many):
+        yield user(f"question {n} " + "word " * words)
+        yield assistant(f"answer {n} " + "word " * words)
+
+
+def texts(messages):
+    return [message.text for message in messages]
+
+
+def contents(context):
+    return [message["content"] for message in context.to_openai()["messages"]]
+
+
+def roles(context):
+    return [message["role"] for message in context.to_openai()["messages"]]
+
+
+def prompt(context):
+    return json.dumps(context.to_openai(), ensure_ascii=False)
+
+
+def layer(context, name):
+    return [piece.text for piece in context.explain() if piece.layer == name]

@@ -1,0 +1,300 @@
+"""Opening, migrating and sharing a database, and what happens when that cannot be done."""
+
+import os
+import sqlite3
+import stat
+import tempfile
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from lastspoke import InvalidInput, LastspokeError, Memory, StorageError
+from lastspoke.store import schema
+from support import postgres, processes
+from support.talk import texts, user
+
+
+def write(url, **options):
+    with Memory(url, embedder=None, **options) as memory:
+        chat = memory.conversation("c", user="ada")
+        chat.append(user("Hi"))
+        return texts(chat.messages())
+
+
+def test_eight_processes_that_start_together_migrate_once(url, memory, sql):
+    starter = """
+        memory = Memory(url, embedder=None)
+        meet()
+        memory.conversation("c", user="ada").append({"role": "user", "content": args[0]})
+    """
+    processes.together(starter, url, 8)
+    assert sorted(texts(memory.conversation("c", user="ada").messages())) == list("01234567")
+    assert len(sql("SELECT * FROM lastspoke_migrations")) == len(schema.migrations())
+
+
+def test_threads_share_one_memory(memory):
+    def talk(n):
+        memory.conversation("c", user=f"user{n % 3}").append(user(str(n)))
+
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(talk, range(90)))
+    for each in memory.users():
+        assert [message.seq for message in each.conversations()[0].messages()] == list(range(1, 31))
+    assert len(memory.users()) == 3
+
+
+def test_without_migrate_a_missing_schema_is_refused(url):
+    with pytest.raises(StorageError, match="lastspoke migrate"):
+        write(url, migrate=False)
+    assert write(url) == ["Hi"]
+    assert write(url, migrate=False) == ["Hi", "Hi"]
+
+
+def test_a_later_migration_keeps_the_data_and_the_earlier_release_running(url, sql, monkeypatch):
+    write(url)
+    later = schema.Migration(99, 1, ["ALTER TABLE messages ADD COLUMN mood {name}"])
+    with monkeypatch.context() as patch:
+        patch.setattr(schema, "migrations", lambda known=schema.migrations(): [*known, later])  # noqa: B008
+        assert write(url) == ["Hi"] * 2
+    assert write(url) == ["Hi"] * 3
+    assert sql("SELECT DISTINCT mood FROM messages") == [(None,)]
+
+
+def test_a_migration_that_fails_leaves_nothing_behind(url, sql, monkeypatch):
+    write(url)
+    broken = schema.Migration(99, 1, ["DELETE FROM messages", "NOT EVEN SQL"])
+    monkeypatch.setattr(schema, "migrations", lambda known=schema.migrations(): [*known, broken])  # noqa: B008
+    with pytest.raises(StorageError, match="syntax"):
+        write(url)
+    assert sql("SELECT COUNT(*) FROM messages") == [(1,)]
+
+
+def test_a_schema_that_needs_newer_code_is_refused(url, sql):
+    write(url)
+    sql("INSERT INTO lastspoke_migrations VALUES (99, 99, 0)")
+    with pytest.raises(StorageError, match="Upgrade lastspoke"):
+        write(url)
+
+
+def test_a_closed_memory_says_so(memory, chat):
+    memory.namespace("other").close()
+    chat.append(user("Still open"))
+    memory.close()
+    memory.close()
+    with pytest.raises(StorageError, match="closed"):
+        chat.messages()
+
+
+def test_parent_and_child_both_work_after_a_fork(url, memory):
+    """The parent closes first: on SQLite, that must not delete the log that the child writes to."""
+    server = """
+        memory = Memory(url, embedder=None)
+        chat = memory.conversation("c", user="ada")
+        def say(text):
+            with chat.turn(text) as turn:
+                turn.reply("ok")
+        say("before")
+        to_parent, to_child = os.pipe(), os.pipe()
+        if not os.fork():
+            try:
+                say("child")
+                os.write(to_parent[1], b".")
+                os.read(to_child[0], 1)
+                say("child again")
+            finally:
+                os._exit(0)
+        os.close(to_parent[1])
+        os.read(to_parent[0], 1)
+        say("parent")
+        memory.close()
+        os.write(to_child[1], b".")
+        os.wait()
+    """
+    processes.run(server, url)
+    said = texts(memory.conversation("c", user="ada").messages())
+    assert said[::2] == ["before", "child", "parent", "child again"]
+
+
+def test_making_handles_touches_nothing(tmp_path, dead_port):
+    for url in (tmp_path / "new.db", f"postgresql://127.0.0.1:{dead_port}/app"):
+        with Memory(url) as memory:
+            assert memory.namespace("n").conversation("c", user="ada").turn("Hi").answer is None
+    assert list(tmp_path.iterdir()) == []
+
+
+class TestSqlite:
+    def test_the_files_are_readable_by_their_owner_only(self, tmp_path):
+        with Memory(tmp_path / "m.db", embedder=None) as memory:
+            memory.conversation(user="ada").append(user("Private"))
+            modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()}
+        assert modes == {"m.db": 0o600, "m.db-wal": 0o600, "m.db-shm": 0o600}
+
+    def test_commits_are_synced_to_a_wal(self, sqlite_url):
+        with Memory(sqlite_url) as memory, memory._engine.database.read() as tx:
+            assert tx.rows("PRAGMA journal_mode") + tx.rows("PRAGMA synchronous") == [
+                ("wal",),
+                (2,),
+            ]
+
+    def test_paths_urls_and_memory(self, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+        write("m.db")
+        write("sqlite:///m.db?timeout=5")
+        assert write(f"sqlite:///{tmp_path}/m.db") == ["Hi"] * 3
+        assert write(":memory:") == write(":memory:") == ["Hi"]
+        assert os.listdir() == ["m.db"]
+
+    def test_a_file_that_is_no_database_is_left_alone(self, tmp_path):
+        path = tmp_path / "notes.txt"
+        path.write_text("My notes\n" * 100)
+        with pytest.raises(StorageError, match=r"notes\.txt: file is not a database"):
+            write(path)
+        assert path.read_text() == "My notes\n" * 100
+
+    def test_another_applications_database_is_left_alone(self, sqlite_url):
+        with closing(sqlite3.connect(sqlite_url)) as connection:
+            connection.execute("CREATE TABLE messages (text)")
+        before = Path(sqlite_url).read_bytes()
+        with pytest.raises(StorageError, match="another application"):
+            write(sqlite_url)
+        assert Path(sqlite_url).read_bytes() == before
+
+    def test_a_missing_folder_and_a_folder_in_place_of_a_file(self, tmp_path):
+        with pytest.raises(StorageError, match="No such file or directory"):
+            write(tmp_path / "absent" / "m.db")
+        with pytest.raises(StorageError, match="that it is a file"):
+            write(tmp_path)
+
+    def test_a_read_only_file(self):
+        reader = """
+            import Stemmer
+            if not os.geteuid():  # root may write anywhere
+                os.setuid(65534)
+            try:
+                Memory(url, embedder=None).conversation("c", user="ada").append({"role": "user", "content": "x"})
+            except StorageError as error:
+                tell(error)
+        """
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "m.db")
+            write(path)
+            path.chmod(0o444)
+            path.parent.chmod(0o555)
+            assert "readonly" in processes.run(reader, path)[0]
+
+    def test_a_full_disk_loses_nothing_and_can_be_retried(self, sqlite_url):
+        writer = """
+            from resource import RLIM_INFINITY, RLIMIT_FSIZE, setrlimit
+            chat = Memory(url, embedder=None).conversation("c", user="ada")
+            chat.append({"role": "user", "content": "before"})
+            batch = [{"role": "user", "content": "x" * 300_000}] * 10
+            setrlimit(RLIMIT_FSIZE, (1_000_000, RLIM_INFINITY))
+            try:
+                chat.append(batch)
+            except StorageError as error:
+                tell(error)
+            tell(len(chat.messages()))
+            setrlimit(RLIMIT_FSIZE, (RLIM_INFINITY, RLIM_INFINITY))
+            chat.append(batch)
+            tell(len(chat.messages()))
+        """
+        error, *counts = processes.run(writer, sqlite_url)[0].splitlines()
+        assert "disk is not full" in error
+        assert counts == ["1", "11"]
+
+    def test_a_writer_that_never_lets_go(self, sqlite_url):
+        write(sqlite_url)
+        with closing(sqlite3.connect(sqlite_url)) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            with pytest.raises(StorageError, match=r"locked.*raise timeout"):
+                write(sqlite_url, timeout=0.05)
+
+
+class TestPostgres:
+    def test_it_keeps_to_its_schema(self, postgres_server, postgres_url):
+        name = postgres_url.rpartition("=")[2]
+        tables = "SELECT schemaname, tablename FROM pg_tables"
+        with psycopg.connect(postgres_server, autocommit=True) as connection:
+            before = set(connection.execute(tables))
+            write(postgres_server, schema=name)
+            assert {schema for schema, _ in set(connection.execute(tables)) - before} == {name}
+        assert write(postgres_url) == ["Hi", "Hi"]
+
+    def test_a_schema_with_someone_elses_table_is_refused(self, postgres_server, postgres_url):
+        name = postgres_url.rpartition("=")[2]
+        with psycopg.connect(postgres_server, autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {name}; CREATE TABLE {name}.messages (text text)")
+            with pytest.raises(StorageError, match=r"messages.*its own"):
+                write(postgres_url)
+            tables = connection.execute(
+                "SELECT tablename FROM pg_tables WHERE schemaname = %s", [name]
+            )
+            assert tables.fetchall() == [("messages",)]
+
+    def test_the_pool_size_is_a_bound(self, postgres_url):
+        with Memory(f"{postgres_url}&pool_size=1", embedder=None, timeout=0.5) as memory:
+            memory.users()
+            with (
+                pytest.raises(StorageError, match="raise pool_size"),
+                memory._engine.database.read(),
+            ):
+                memory.users()
+
+    def test_a_lock_that_is_never_freed_times_out(self, postgres_server, postgres_url):
+        write(postgres_url)
+        with psycopg.connect(postgres_server) as connection:
+            connection.execute(f"SELECT * FROM {postgres_url.rpartition('=')[2]}.owners FOR UPDATE")
+            with pytest.raises(StorageError, match="raise timeout"):
+                write(f"{postgres_url}&timeout=0.3")
+
+    def test_a_read_only_server(self, postgres_url):
+        write(postgres_url)
+        with pytest.raises(StorageError, match="read-only"):
+            write(f"{postgres_url}&options=-c%20default_transaction_read_only%3Don")
+
+    def test_a_wrong_password_an_outage_and_a_restart(self, postgres_binaries):
+        with (
+            postgres.Server(postgres_binaries) as server,
+            Memory(server.url, embedder=None) as memory,
+        ):
+            with pytest.raises(StorageError, match="password authentication failed") as caught:
+                write(server.url.replace(server.password, "hunter2"))
+            assert "hunter2" not in str(caught.value)
+
+            chat = memory.conversation("c", user="ada")
+            chat.append(user("before"))
+            server.stop()
+            server.start()
+            chat.append(user("after a restart"))
+            server.stop()
+            with pytest.raises(StorageError, match="refused"):
+                chat.append(user("during an outage"))
+            server.start()
+            assert texts(chat.messages()) == ["before", "after a restart"]
+
+
+@pytest.mark.parametrize(
+    ("address", "kind"),
+    [
+        ("postgresql://ada:hunter2@127.0.0.1:{port}/app", StorageError),
+        ("postgresql+psycopg://ada:hunter2@127.0.0.1:{port}/app", StorageError),
+        ("postgres://127.0.0.1:{port}/app?password=hunter2", StorageError),
+        ("postgresql://ada:x@hunter2@127.0.0.1:{port}/app", InvalidInput),
+        ("postgresql://ada:hunter2/x@127.0.0.1:{port}/app", InvalidInput),
+        ("postgresql://ada:1/hunter2@127.0.0.1:{port}/app", InvalidInput),
+        ("postgresql://ada:hunter2%zz@127.0.0.1:{port}/app", InvalidInput),
+        ("postgresql://ada:hunter2@127.0.0.1:{port}/app?colour=red", InvalidInput),
+        ("postgresql:/ada:hunter2@127.0.0.1:{port}/app", InvalidInput),
+        ("mysql://ada:hunter2@127.0.0.1:{port}/app", InvalidInput),
+        ("host=127.0.0.1 port={port} password=hunter2", InvalidInput),
+    ],
+)
+def test_an_error_never_shows_the_password(address, kind, dead_port):
+    with pytest.raises(LastspokeError) as caught:
+        write(address.format(port=dead_port))
+    assert type(caught.value) is kind
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
