@@ -6,10 +6,10 @@ from contextlib import closing
 
 import psycopg
 import pytest
+from support import postgres
 
 from lastspoke import Memory, ModelError
 from lastspoke.recall.embedder import download
-from support import postgres
 
 
 def unavailable(reason):

@@ -4,10 +4,10 @@ import signal
 from collections import Counter
 
 import pytest
-
-from lastspoke import Conflict, InvalidInput, Message, Text, ToolResult
 from support import processes
 from support.talk import assistant, call, result, texts, user
+
+from lastspoke import Conflict, InvalidInput, Message, Text, ToolResult
 
 AWKWARD = [
     "nul \x00 inside",

@@ -1,9 +1,9 @@
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
+from support.talk import assistant, call, contents, exchanges, result, texts, thinking_call, user
 
 from lastspoke import Conflict, Media, Message, NotFound, Reasoning, Text, ToolCall
-from support.talk import assistant, call, contents, exchanges, result, texts, thinking_call, user
 
 
 def test_a_message_comes_back_with_all_that_it_was_given(chat, open_memory):

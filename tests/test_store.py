@@ -11,11 +11,11 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from support import postgres, processes
+from support.talk import texts, user
 
 from lastspoke import InvalidInput, LastspokeError, Memory, StorageError
 from lastspoke.store import schema
-from support import postgres, processes
-from support.talk import texts, user
 
 
 def write(url, **options):

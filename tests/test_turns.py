@@ -5,10 +5,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
-from lastspoke import Conflict, ConversationBusy, InvalidInput, TurnLost
 from support import processes
 from support.talk import assistant, call, contents, layer, result, roles, texts, user
+
+from lastspoke import Conflict, ConversationBusy, InvalidInput, TurnLost
 
 
 @pytest.fixture

@@ -19,7 +19,9 @@ def main() -> None:
     except LastspokeError as error:
         status = _fail(str(error), 1)
     except typer.TyperException as error:
-        status = _fail(f"{error.format_message()} See `lastspoke --help`.", error.exit_code)
+        status = _fail(
+            f"{error.format_message().rstrip('.')}. See `lastspoke --help`.", error.exit_code
+        )
     except typer.Abort:
         status = 130
     except BrokenPipeError:  # as in `lastspoke show ... | head`

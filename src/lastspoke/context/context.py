@@ -1,8 +1,7 @@
 """The public context."""
 
-import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,7 @@ from lastspoke.context.piece import DIALOGUE, to_messages
 from lastspoke.context.repair import is_empty, to_request
 from lastspoke.errors import InvalidInput
 from lastspoke.formats import anthropic, gemini, openai_chat, responses
-from lastspoke.formats.common import Request
+from lastspoke.formats.common import Request, sendable
 from lastspoke.formats.read import MessageLike, read_messages
 from lastspoke.limits import Limits, check_optional_count, check_type
 from lastspoke.messages.message import Message
@@ -101,23 +100,25 @@ class Context:
 
     def to_openai(self) -> dict[str, Any]:
         """Keyword arguments for `client.chat.completions.create`."""
-        return copy.deepcopy(openai_chat.render(self._request()))
+        return self._render(openai_chat.render)
 
     def to_responses(self) -> dict[str, Any]:
         """Keyword arguments for OpenAI's `client.responses.create`."""
-        return copy.deepcopy(responses.render(self._request()))
+        return self._render(responses.render)
 
     def to_anthropic(self, *, cache: bool = False) -> dict[str, Any]:
         """Keyword arguments for `client.messages.create`. `cache` adds cache breakpoints."""
-        rendered = copy.deepcopy(anthropic.render(self._request()))
+        rendered = self._render(anthropic.render)
         return anthropic.mark_for_caching(rendered) if cache else rendered
 
     def to_gemini(self) -> dict[str, Any]:
         """Keyword arguments for `client.models.generate_content`."""
-        return copy.deepcopy(gemini.render(self._request()))
+        return self._render(gemini.render)
 
-    def _request(self) -> Request:
-        return to_request(self._draft.repaired.pieces, self._draft.budget.tools)
+    def _render(self, render: Callable[[Request], dict[str, Any]]) -> dict[str, Any]:
+        request = to_request(self._draft.repaired.pieces, self._draft.budget.tools)
+        rendered: dict[str, Any] = sendable(render(request))
+        return rendered
 
     def _fitted(self, draft: Draft) -> "Context":
         fitted = edits.truncate(draft, draft.budget.tokens, math.inf, "does not fit the budget")

@@ -45,10 +45,10 @@ def truncate(draft: Draft, max_tokens: int, max_messages: float, reason: str) ->
     """Drops the least that it can, in the order of `_expendable`."""
     if max_tokens < draft.budget.tokens:
         draft = replace(draft, budget=replace(draft.budget, tokens=max_tokens))
-    draft = _shed(draft, lambda d: _length(d) <= max_messages, reason, blocks=False)
+    draft = _shed(draft, lambda d: _length(d) <= max_messages, reason, for_tokens=False)
     if _length(draft) > max_messages:
         raise BudgetTooSmall(f"The current input alone is more than max_messages={max_messages}.")
-    shorter = _shed(draft, lambda d: d.tokens <= d.budget.tokens, reason, blocks=True)
+    shorter = _shed(draft, lambda d: d.tokens <= d.budget.tokens, reason, for_tokens=True)
     if shorter.tokens > draft.budget.tokens:
         raise draft.budget.too_small(total(shorter.repaired.pieces))
     return shorter
@@ -104,10 +104,10 @@ def _length(draft: Draft) -> int:
     )
 
 
-def _shed(draft: Draft, fits: Callable[[Draft], bool], reason: str, *, blocks: bool) -> Draft:
+def _shed(draft: Draft, fits: Callable[[Draft], bool], reason: str, *, for_tokens: bool) -> Draft:
     if fits(draft):
         return draft
-    groups = _expendable(draft.pieces, blocks=blocks)
+    groups = _expendable(draft.pieces, for_tokens=for_tokens)
 
     def less(number: int) -> Draft:
         return _drop(draft, {at for group in groups[:number] for at in group}, reason)
@@ -116,42 +116,41 @@ def _shed(draft: Draft, fits: Callable[[Draft], bool], reason: str, *, blocks: b
     return _without_any_reasoning(shorter)
 
 
-def _expendable(pieces: Sequence[Piece], *, blocks: bool) -> list[list[int]]:
-    """Groups of pieces that may go, first to go first. Instructions, summary and input stay."""
-    past: list[list[list[int]]] = []  # exchanges, of rounds
-    examples: list[list[int]] = []
+def _expendable(pieces: Sequence[Piece], *, for_tokens: bool) -> list[list[int]]:
+    """Groups of pieces that may go, first to go first. The prompt, summary and input never do."""
+    exchanges: dict[Layer, list[list[list[int]]]] = {"examples": [], "window": []}  # of rounds
     current: list[list[int]] = []
+    reminders: list[list[int]] = []
     for each in find_rounds(pieces):
         first = pieces[each.said[0]]
-        if first.message.role == "system" or any(pieces[at].layer == "input" for at in each.said):
+        if first.layer not in (*DIALOGUE, "examples") or first.layer == "input":
             continue
-        if first.layer == "examples":
-            if first.message.role == "user" or not examples:
-                examples.append([])
-            examples[-1] += each.indexes
-        elif first.layer == "window":
-            if first.message.role == "user" or not past:
-                past.append([])
-            past[-1].append(each.indexes)
-        elif first.layer in ("turn", "added"):
+        if first.message.role == "system":
+            reminders.append(each.indexes)
+        elif (found := exchanges.get(first.layer)) is not None:
+            if first.message.role == "user" or not found:
+                found.append([])
+            found[-1].append(each.indexes)
+        elif not (first is pieces[-1] and first.layer == "added" and first.message.role == "user"):
             current.append(each.indexes)
-    if current and pieces[current[-1][0]].layer == "added" and pieces[-1].message.role == "user":
-        current.pop()  # it is the input now
+
+    def whole(of: list[list[list[int]]]) -> list[list[int]]:
+        return [[at for each in exchange for at in each] for exchange in of]
 
     def block(layer: Layer) -> list[list[int]]:
-        return [[at for at, p in enumerate(pieces) if p.layer == layer]] if blocks else []
+        return [[at for at, p in enumerate(pieces) if p.layer == layer]] if for_tokens else []
 
-    older = [[at for each in exchange for at in each] for exchange in past[:-1]]
-    latest = past[-1] if past else []
-    return (
-        older
-        + block("recall")
-        + examples[::-1]
-        + latest
-        + block("extra")
-        + block("briefing")
-        + current
-    )
+    *older, latest = exchanges["window"] or [[]]
+    return [
+        *whole(older),
+        *block("recall"),
+        *reversed(whole(exchanges["examples"])),
+        *latest,
+        *block("extra"),
+        *block("briefing"),
+        *(reminders if for_tokens else ()),
+        *current,
+    ]
 
 
 def _drop(draft: Draft, gone: Container[int | None], reason: str) -> Draft:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from lastspoke.context.piece import BESIDE_INPUT, INSTRUCTIONS, Piece, to_messages
+from lastspoke.context.piece import INSTRUCTIONS, Piece, to_messages
 from lastspoke.context.rounds import Round, find_rounds
 from lastspoke.formats.common import Request, stand_in
 from lastspoke.formats.tools import Tool
@@ -19,7 +19,6 @@ from lastspoke.messages.tokens import Counter, message_tokens
 
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Repaired(NamedTuple):
@@ -51,12 +50,7 @@ def to_request(repaired: Sequence[Piece], tools: Sequence[Tool]) -> Request:
     for role, group in groupby(messages, key=lambda message: message.role):
         run = list(group)
         merged += run if role == "tool" else [_merge(run)]
-    return Request(encodable(system), merged, tools)
-
-
-def encodable(text: str) -> str:
-    """A lone surrogate can be stored, but no SDK can send one."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    return Request(system, merged, tools)
 
 
 def is_empty(message: Message) -> bool:
@@ -89,18 +83,12 @@ class _Repairer:
         return Piece("repair", message, message_tokens(message, self._count), "lastspoke", reason)
 
     def dialogue(self, pieces: list[Piece]) -> list[Piece]:
-        pieces = [self._clean(piece) for piece in pieces]
+        pieces = [piece.changed(_clean(piece.message), self._count) for piece in pieces]
         repaired = [piece for each in find_rounds(pieces) for piece in self._round(each, pieces)]
         if repaired and repaired[0].message.role != "user":
             start = say("user", "[Start.]")
             repaired.insert(0, self.insert(start, "a request must start with the user"))
         return repaired
-
-    def _clean(self, piece: Piece) -> Piece:
-        message = _clean(piece.message)
-        if piece.layer in BESIDE_INPUT and message is not piece.message:
-            return replace(piece, message=message)  # a line is not priced as a whole message
-        return piece.changed(message, self._count)
 
     def _round(self, each: Round, pieces: list[Piece]) -> list[Piece]:
         said = [pieces[at] for at in each.said]
@@ -168,27 +156,12 @@ def _clean(message: Message) -> Message:
     ]
     if message.role == "user" and kept and all(isinstance(part, Opaque) for part in kept):
         kept.append(Text("[attachment]"))
-    name = message.name and encodable(message.name)
-    if tuple(kept) == message.parts and name == message.name:
-        return message
-    return replace(message, parts=tuple(kept), name=name)
+    return message if tuple(kept) == message.parts else replace(message, parts=tuple(kept))
 
 
 def _clean_part(part: Part, message: Message) -> Part:
-    match part:
-        case Text():
-            text = encodable(part.text)
-            return part if text == part.text else replace(part, text=text)
-        case ToolResult():
-            text = encodable(part.text) if part.text.strip() else "[no output]"
-            return part if text == part.text else replace(part, text=text)
-        case ToolCall():
-            return replace(part, arguments=encodable(part.arguments))
-        case Media():
-            labels = f"{part.url}{part.name}{part.mime_type}{part.file_id}"
-            sendable = message.role == "user" and encodable(labels) == labels
-            return part if sendable else Text(stand_in(part))
-        case Reasoning() | Opaque():
-            # A signed block must go back untouched or not at all.
-            data = json.dumps(part.data, ensure_ascii=False)
-            return part if encodable(data) == data else Reasoning("unknown")
+    if isinstance(part, ToolResult) and not part.text.strip():
+        return replace(part, text="[no output]")
+    if isinstance(part, Media) and message.role != "user":
+        return Text(stand_in(part))
+    return part

@@ -5,6 +5,7 @@ from numbers import Integral
 
 from lastspoke.engine.leases import LeaseKeeper
 from lastspoke.errors import InvalidInput, LastspokeError
+from lastspoke.formats.common import sendable
 from lastspoke.learning.embedding import Embedding
 from lastspoke.learning.worker import Worker, logger
 from lastspoke.limits import Limits
@@ -56,7 +57,7 @@ class Engine:
 
 def _checked(count: Counter) -> Counter:
     def checked(text: str) -> int:
-        tokens: object = count(text)
+        tokens: object = count(sendable(text))
         if not isinstance(tokens, Integral) or int(tokens) < 0:
             raise InvalidInput(f"count_tokens must return a whole number, not {tokens!r:.40}.")
         return int(tokens)

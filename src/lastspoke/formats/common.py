@@ -2,6 +2,7 @@
 
 import json
 import mimetypes
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
@@ -14,6 +15,8 @@ from lastspoke.messages.parts import Json, Media, MediaKind, Part, Text, ToolCal
 
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 PDF = "application/pdf"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]++={0,2}")
 
 
 class Request(NamedTuple):
@@ -22,6 +25,15 @@ class Request(NamedTuple):
     system: str
     messages: Sequence[Message]
     tools: Sequence[Tool]
+
+
+def sendable(value: Any) -> Any:
+    """A copy of JSON values without lone surrogates, which can be stored but which no SDK sends."""
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, dict):
+        return {sendable(key): sendable(item) for key, item in value.items()}
+    return [sendable(item) for item in value] if isinstance(value, list) else value
 
 
 def objects(value: object, what: str) -> list[Json]:
@@ -92,7 +104,7 @@ def arguments_object(call: ToolCall) -> Json:
     """The arguments for providers that take only an object. Anything else is wrapped in one."""
     try:
         value = json.loads(call.arguments)
-        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+        json.dumps(value, allow_nan=False)
     except (ValueError, RecursionError):
         value = None
     return value if isinstance(value, dict) else {"raw": call.arguments}
@@ -105,7 +117,8 @@ def data_url(mime_type: str, data: str) -> str:
 def inline_data(media: Media) -> str | None:
     """The base64 of media that is held in its URL."""
     head, _, data = (media.url or "").partition(",")
-    return data if head.startswith("data:") and head.endswith(";base64") and data else None
+    inline = head.startswith("data:") and head.endswith(";base64")
+    return data if inline and len(data) % 4 == 0 and _BASE64.fullmatch(data) else None
 
 
 def web_url(media: Media) -> str | None:

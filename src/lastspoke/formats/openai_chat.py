@@ -10,6 +10,7 @@ from lastspoke.messages.message import Message
 from lastspoke.messages.parts import Json, Media, Part, Reasoning, Text, ToolCall
 
 PROVIDER = "openai"
+DETAILS = ("auto", "low", "high", "original")
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -104,7 +105,7 @@ def _render_part(part: Text | Media) -> Json:
         return {"type": "text", "text": part.text}
     data, mime_type = common.inline_data(part), common.mime_type(part)
     if url := common.image_url(part):
-        detail = {"detail": part.detail} if part.detail else {}
+        detail = {"detail": part.detail} if part.detail in DETAILS else {}
         return {"type": "image_url", "image_url": {"url": url, **detail}}
     if data and mime_type in _AUDIO_FORMATS:
         audio = {"data": data, "format": _AUDIO_FORMATS[mime_type]}

@@ -50,7 +50,11 @@ def _read(given: object, limits: Limits, role: Role | None, depth: int) -> Itera
     elif isinstance(given, Mapping):
         yield from _read_mapping(given, limits)
     elif hasattr(given, "model_dump") and not isinstance(given, type):
-        yield from _read_shape(plain(given, "The message", limits))
+        data = plain(given, "The message", limits)
+        # A blocked Gemini response can have no field set at all.
+        yield from (
+            [gemini.read_response(data)] if hasattr(given, "candidates") else _read_shape(data)
+        )
     elif isinstance(given, Iterable) and not isinstance(given, bytes | bytearray | set):
         check_depth(depth, "A list of messages", limits)
         for item in given:

@@ -21,6 +21,7 @@ from lastspoke.messages.parts import (
 PROVIDER = "responses"
 CALLS = ("function_call", "custom_tool_call")
 RESULTS = ("function_call_output", "custom_tool_call_output")
+_PHASES = ("commentary", "final_answer")
 
 # OpenAI runs these itself, so they are whole without a result from the application.
 _HOSTED = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
@@ -145,7 +146,7 @@ def _render_output(part: Text | ToolCall, item_id: Json) -> Json:
     if item_id:
         content = [{"type": "output_text", "text": part.text, "annotations": []}]
         item |= {"type": "message", **item_id, "status": "completed", "content": content}
-    return item | ({"phase": part.phase} if part.phase else {})
+    return item | ({"phase": part.phase} if part.phase in _PHASES else {})
 
 
 def _render_result(result: ToolResult) -> Json:
@@ -157,7 +158,10 @@ def _render_result(result: ToolResult) -> Json:
 def _render_input(part: Text | Media) -> Json:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
-    image = {"type": "input_image", "detail": part.detail or "auto"}
+    image = {
+        "type": "input_image",
+        "detail": part.detail if part.detail in openai_chat.DETAILS else "auto",
+    }
     if url := common.image_url(part):
         return image | {"image_url": url}
     if part.kind == "image" and part.file_id and part.provider == openai_chat.PROVIDER:

@@ -19,7 +19,7 @@ from lastspoke.messages.parts import (
 )
 
 _ALLOWED: dict[str, tuple[type, ...]] = {
-    "system": (Text, Media),
+    "system": (Text,),
     "user": (Text, Media, Opaque),
     "assistant": (Text, Media, ToolCall, Reasoning, Opaque),
     "tool": (ToolResult,),

@@ -43,7 +43,8 @@ class Message:
     @property
     def text(self) -> str:
         """The words of the message, or of the tool's result, without reasoning."""
-        return "\n".join(part.text for part in self.parts if isinstance(part, Text | ToolResult))
+        texts = (part.text for part in self.parts if isinstance(part, Text | ToolResult))
+        return "\n".join(filter(None, texts))
 
     @property
     def tool_calls(self) -> list[ToolCall]:

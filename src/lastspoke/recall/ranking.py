@@ -1,5 +1,6 @@
 """Scores one user's messages against a query. Every statistic comes from that user alone."""
 
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,7 +25,6 @@ _DAYS_BEFORE, _DAYS_AFTER = 1, 4  # people talk about a day mostly after it
 # Relevance. Standard scores always have a winner, so this is judged on absolute evidence: the
 # cosine, plus the share of the query's terms that a message holds.
 _COVERAGE = 0.4
-_CONVINCING = 0.36
 _SHARE_OF_BEST = 0.5
 _RARE = 0.05
 
@@ -83,13 +83,14 @@ def rank(
         + _DATE * date
     )
 
-    by_keywords = np.where(keywords.rare | (keywords.coverage >= 0.5), _CONVINCING, 0)
+    bar = _bar(len(rows))
+    by_keywords = np.where(keywords.rare | (keywords.coverage >= 0.5), bar, 0)
     evidence = np.where(embedded, cosine + _COVERAGE * keywords.coverage, by_keywords)
-    convincing = (evidence >= _CONVINCING) | (date == 1)
+    convincing = (evidence >= bar) | (date == 1)
     # The answer to a matching question often shares no word with it.
     beside_match = _nearby(convincing, conversation, 1) > 0
     if relevant_only:
-        plausible = evidence >= min(_SHARE_OF_BEST * evidence.max(), _CONVINCING)
+        plausible = evidence >= min(_SHARE_OF_BEST * evidence.max(), bar)
         wanted = (convincing | beside_match | plausible) & convincing.any()
     else:
         wanted = embedded | (whole.score[conversation] > 0) | (date > 0)
@@ -113,6 +114,11 @@ def rank(
         )
         for at in best
     ]
+
+
+def _bar(messages: int) -> float:
+    """The evidence that convinces. The more messages there are, the better the best chance match."""
+    return min(0.24 + 0.027 * math.log(messages), 0.45)
 
 
 class _Keywords(NamedTuple):

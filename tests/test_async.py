@@ -1,0 +1,154 @@
+import asyncio
+import inspect
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.talk import assistant, call, contents, result, texts, user
+
+import lastspoke
+from lastspoke import AsyncMemory, ConversationBusy, InvalidInput
+from lastspoke.store import conversations
+
+
+@pytest.fixture
+def run(url):
+    """Runs a coroutine function with a memory, on two threads: waiting must not occupy one."""
+
+    async def main(function):
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2))
+        async with AsyncMemory(url, embedder=None) as memory:
+            await function(memory)
+
+    return lambda function: asyncio.run(main(function))
+
+
+@pytest.mark.parametrize("name", ["Memory", "User", "Conversation", "Turn"])
+def test_the_async_faces_have_the_same_names_and_arguments(name):
+    def surface(kind):
+        return {
+            name: [
+                (p.name, p.kind, p.default) for p in inspect.signature(member).parameters.values()
+            ]
+            if callable(member)
+            else "property"
+            for name, member in vars(kind).items()
+            if not name.startswith("_") or (name, kind.__name__[-6:]) == ("__init__", "Memory")
+        }
+
+    assert surface(getattr(lastspoke, f"Async{name}")) == surface(getattr(lastspoke, name))
+
+
+def test_every_method_reaches_its_twin(run):
+    @run
+    async def _(memory):
+        memory = memory.namespace("shop")
+        chat = memory.conversation("c", user="ada", system="Be brief.", budget=900)
+        assert not await chat.exists()
+        first, second = await chat.append(user("I keep a parrot"), assistant("Oops"))
+        await chat.amend(first.id, text="I keep a finch")
+        await chat.retract(second.id)
+        async with chat.turn("Feed it", key="k") as turn:
+            await turn.add(call("c1"))
+            assert (len(turn.pending_calls), turn.resumed, turn.finished) == (1, False, False)
+            await turn.add(result("c1"))
+            assert (await turn.context(budget=500)).explain().budget == 500
+            assert await turn.reply("Fed") == turn.answer
+        await chat.end()
+        fork = await chat.fork("f", at=first.id)
+        assert contents(await fork.context("And?")) == ["Be brief.", "I keep a finch\n\nAnd?"]
+        assert texts(await chat.transcript(limit=2)) == ["Feed it", "Fed"]
+        assert texts(await chat.messages(before=2)) == ["I keep a finch"]
+        assert (await chat.info()).ended_at
+        (ada,) = await memory.users()
+        assert [each.id for each in await ada.conversations(newest_first=True)] == ["f", "c"]
+        assert "finch" in await ada.briefing()
+        assert texts(await ada.recall("finch", limit=1)) == ["I keep a finch"]
+        assert await memory.flush()
+
+
+def test_many_turns_can_wait_for_one_conversation(run):
+    @run
+    async def _(memory):
+        chat = memory.conversation("c", user="ada")
+
+        async def talk(n):
+            async with chat.turn(f"q{n}") as turn:
+                await asyncio.sleep(0.005)
+                await turn.reply(f"a{n}")
+
+        await asyncio.gather(*map(talk, range(20)))
+        said = texts(await chat.messages())
+        assert len(said) == 40
+        assert [f"a{question[1:]}" for question in said[::2]] == said[1::2]
+
+
+def test_a_system_coroutine_may_use_the_memory_itself(run, memory):
+    @run
+    async def _(memory):
+        async def system():
+            return f"{len(await memory.user('bob').conversations())} of Bob's"
+
+        chats = [memory.conversation(user=str(n), system=system) for n in range(8)]
+        await asyncio.gather(*(chat.append(user("Hi")) for chat in chats))
+        assert (await chats[0].info()).system == "0 of Bob's"
+
+    with pytest.raises(InvalidInput, match="AsyncMemory"):
+        memory.conversation(user="ada", system=lambda: asyncio.sleep(0)).append(user("Hi"))
+
+
+def test_a_cancelled_write_lands_whole_or_not_at_all(run, memory):
+    @run
+    async def _(memory):
+        chat = memory.conversation("c", user="ada")
+        for n in range(30):
+            task = asyncio.create_task(chat.append([user(str(n))] * 40))
+            for _ in range(n):
+                await asyncio.sleep(0.0002)
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+    sizes = Counter(texts(memory.conversation("c", user="ada").messages()))
+    assert set(sizes.values()) == {40}
+    assert "0" not in sizes
+
+
+def test_cancelling_in_the_middle_of_entering_frees_the_lease(run, monkeypatch):
+    taking, proceed, take = threading.Event(), threading.Event(), conversations.take_lease
+    monkeypatch.setattr(
+        conversations, "take_lease", lambda *a: (taking.set(), proceed.wait(), take(*a))
+    )
+
+    @run
+    async def _(memory):
+        chat = memory.conversation("c", user="ada")
+        cancelled = chat.turn("One", lease=600)
+        task = asyncio.create_task(cancelled.__aenter__())
+        await asyncio.to_thread(taking.wait)
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+        proceed.set()
+        async with chat.turn("Two", wait=20) as turn:
+            await turn.reply("Free")
+        assert texts(await chat.messages()) == ["One", "Two", "Free"]
+
+
+def test_cancelling_a_running_turn_frees_the_lease(run):
+    @run
+    async def _(memory):
+        chat, entered = memory.conversation("c", user="ada"), asyncio.Event()
+
+        async def slow():
+            async with chat.turn("One", key="k", lease=600):
+                entered.set()
+                await asyncio.sleep(600)
+
+        task = asyncio.create_task(slow())
+        await entered.wait()
+        with pytest.raises(ConversationBusy):
+            await chat.end(wait=0)
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+        async with chat.turn("One", key="k", wait=0) as turn:
+            assert turn.resumed
