@@ -2,6 +2,7 @@ import os
 import socket
 import sqlite3
 import uuid
+from collections import Counter
 from contextlib import closing
 
 import psycopg
@@ -112,3 +113,9 @@ def dead_port():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         yield reserved.getsockname()[1]
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.items():
+        terminalreporter.write_line(f"{count} {reason}", yellow=True)

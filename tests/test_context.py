@@ -19,7 +19,10 @@ from support.talk import (
     user,
 )
 
-from lastspoke import BudgetTooSmall
+from lastspoke import BudgetTooSmall, Context, Limits
+from lastspoke.context.draft import Budget, Draft
+from lastspoke.context.piece import message_piece
+from lastspoke.messages.message import say
 
 
 @pytest.fixture
@@ -344,3 +347,11 @@ class TestEdits:
             "Next",
         ]
         assert merged.merge(merged).messages == merged.messages
+
+
+def test_truncate_keeps_a_summary_and_copy_can_exclude_a_handoff():
+    layers = ["system", "summary", "window", "handoff", "input"]
+    pieces = [message_piece(each, say("user", each), len, "") for each in layers]
+    context = Context(Draft(pieces, [], True, Budget(1000, len)), Limits())
+    assert texts(context.truncate(max_messages=1).messages) == ["system", "summary", "input"]
+    assert "handoff" not in texts(context.copy(exclude_handoffs=True).messages)

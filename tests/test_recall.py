@@ -136,9 +136,7 @@ def test_another_producers_terms_and_vectors_are_not_compared(open_memory, embed
         tell(memory, *map(user, FACTS))
         memory.flush()
     sql("UPDATE vectors SET producer = 'other'")
-    sql(
-        "UPDATE entries SET terms_by = 'other', terms = (SELECT terms FROM entries WHERE number = 1)"
-    )
+    sql("UPDATE entries SET terms_by = 'other', terms = substr(terms, 1, 4)")
     (hit,) = open_memory(**embedder).user("ada").recall("cello")
     assert (hit.text, hit.why) == (FACTS[1], "keywords: cello")
 

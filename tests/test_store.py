@@ -172,10 +172,11 @@ class TestSqlite:
     def test_a_read_only_file(self):
         reader = """
             import Stemmer
+            chat = Memory(url, embedder=None).conversation("c", user="ada")
             if not os.geteuid():  # root may write anywhere
                 os.setuid(65534)
             try:
-                Memory(url, embedder=None).conversation("c", user="ada").append({"role": "user", "content": "x"})
+                chat.append({"role": "user", "content": "x"})
             except StorageError as error:
                 tell(error)
         """

@@ -200,7 +200,8 @@ def test_two_processes_with_twenty_turns_each_leave_eighty_messages_in_pairs(url
 
 def test_another_process_resumes_the_turn_of_one_that_was_killed(url, chat):
     doomed = """
-        with Memory(url, embedder=None).conversation("today", user="ada").turn("Book", key="k", lease=1) as turn:
+        chat = Memory(url, embedder=None).conversation("today", user="ada")
+        with chat.turn("Book", key="k", lease=1) as turn:
             turn.add("One moment")
             os.kill(os.getpid(), signal.SIGKILL)
     """

@@ -17,6 +17,7 @@ from lastspoke.messages.parts import Json
 from lastspoke.messages.terminal import printable
 
 _PIPED_WIDTH = 140
+_CELL_CHARS = 2000
 
 
 def _console() -> Console:
@@ -56,7 +57,10 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, emp
 def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return value.isoformat(" ", "minutes")[:16]
-    return "" if value is None else str(value)
+    text = "" if value is None else str(value)
+    if len(text) > _CELL_CHARS:
+        return f"{text[:_CELL_CHARS]} [{len(text) - _CELL_CHARS:,} more characters in --json]"
+    return text
 
 
 def message_json(message: Message) -> Json:
@@ -84,7 +88,7 @@ def print_context(context: Context) -> None:
     say("The prompt", "bold underline")
     for message in context.messages:
         say(f"\n[{speaker(message)}]", "bold cyan")
-        say(describe(message))
+        say("  " + describe(message).replace("\n", "\n  "))  # so that no text can pose as a heading
     explanation = context.explain()
     say(
         f"\nWhy each piece is there ({explanation.tokens} of {explanation.budget} tokens)\n",

@@ -10,9 +10,11 @@ from lastspoke.messages.message import Message, Place, Record, without_reasoning
 from lastspoke.messages.tokens import Counter
 
 _REASONS: dict[Layer, str] = {
+    "examples": "shows how to behave",
     "window": "recent message",
     "input": "what is being answered",
     "turn": "part of this turn",
+    "added": "added by the application",
 }
 
 
@@ -78,11 +80,11 @@ def read_dialogue(
 
 def dialogue_piece(layer: Layer, message: Message, budget: int, count: Counter) -> Piece:
     """A result may take half the budget in its own turn, and a quarter after it."""
-    reason = _REASONS.get(layer, "added by the application")
-    if layer in ("window", "input"):
-        message, cap = without_reasoning(message), budget // 4
-    else:
+    reason = _REASONS[layer]
+    if layer in ("turn", "added"):
         cap = budget // 2
+    else:
+        message, cap = without_reasoning(message), budget // 4
     clipped = clip_results(message, max(cap, SMALLEST_CLIP), count)
     return message_piece(
         layer, clipped, count, reason if clipped is message else f"{reason}; clipped"

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lastspoke.context.clip import SMALLEST_CLIP, clip_text, squeeze
-from lastspoke.context.dialogue import Dialogue
+from lastspoke.context.dialogue import Dialogue, dialogue_piece
 from lastspoke.context.draft import Budget, Draft, drop_reasoning
 from lastspoke.context.piece import Layer, Piece, line_piece, message_piece, opening_piece, total
 from lastspoke.context.quotes import Quote
 from lastspoke.context.repair import repair
 from lastspoke.context.window import choose_cut
 from lastspoke.messages import blocks
-from lastspoke.messages.message import Message, Place, has_reasoning, say, speech, without_reasoning
+from lastspoke.messages.message import Message, Place, has_reasoning, say, speech
 from lastspoke.messages.tokens import JOIN_TOKENS
 
 RECALL_TOKENS = 1000
@@ -36,7 +36,7 @@ class _Plan(NamedTuple):
     after_recall: list[Piece]
     left_out: list[Piece]
     recall_room: int
-    window_start: float  # the first seq that is not left to recall
+    window_start: int  # the first seq that is not left to recall
 
     @property
     def pieces(self) -> list[Piece]:
@@ -66,10 +66,7 @@ class Layout:
         )
         self._briefing = [self._line("briefing", each) for each in front.briefing]
         self._examples = [
-            message_piece(
-                "examples", without_reasoning(message), budget.count, "shows how to behave"
-            )
-            for message in front.examples
+            dialogue_piece("examples", each, budget.tokens, budget.count) for each in front.examples
         ]
         self._room = budget.tokens - total(budget.tool_pieces) - total(self._system)
         self._plan = self._without_stale_reasoning(self._fit(dialogue.turn))
@@ -127,7 +124,9 @@ class Layout:
         extra, dropped = self._block("extra", self._extra_lines(room), room)
         left_out += dropped
         room -= total(extra)
-        allowance = max(min(RECALL_TOKENS, steady // 4), 0) if self._searches else 0
+        allowance = min(RECALL_TOKENS, steady // 4)
+        if not self._searches or allowance <= opening_piece("recall", self._count).tokens:
+            allowance = 0
         recall_room = min(allowance, room)
         room += held - recall_room
 
@@ -142,7 +141,7 @@ class Layout:
             window_start=start,
         )
 
-    def _window(self, room: int, spacing: int) -> tuple[list[Piece], list[Piece], float]:
+    def _window(self, room: int, spacing: int) -> tuple[list[Piece], list[Piece], int]:
         past = self._dialogue.past
         cut = choose_cut(past, room, spacing)
         window = [piece for exchange in past[cut:] for piece in exchange.pieces]

@@ -83,8 +83,10 @@ class _Repairer:
         return Piece("repair", message, message_tokens(message, self._count), "lastspoke", reason)
 
     def dialogue(self, pieces: list[Piece]) -> list[Piece]:
-        pieces = [piece.changed(_clean(piece.message), self._count) for piece in pieces]
-        repaired = [piece for each in find_rounds(pieces) for piece in self._round(each, pieces)]
+        repaired = list(pieces)
+        if not all(_is_plain(piece.message) for piece in pieces):
+            pieces = [piece.changed(_clean(piece.message), self._count) for piece in pieces]
+            repaired = [p for each in find_rounds(pieces) for p in self._round(each, pieces)]
         if repaired and repaired[0].message.role != "user":
             start = say("user", "[Start.]")
             repaired.insert(0, self.insert(start, "a request must start with the user"))
@@ -143,7 +145,15 @@ class _Repairer:
         return self._count(result.call_id) + self._count(result.name or "")
 
 
+def _is_plain(message: Message) -> bool:
+    """Most messages are just words, and need no closer look."""
+    part = message.parts[0] if len(message.parts) == 1 else None
+    return isinstance(part, Text) and message.role != "system" and bool(part.text.strip())
+
+
 def _clean(message: Message) -> Message:
+    if _is_plain(message):
+        return message
     if message.role == "system":
         # Only some models take a system message after the first, so it stays in place as a block.
         text = blocks.contain(message.text.strip())

@@ -1,35 +1,31 @@
-"""Gathers what a context is made of, and lets a turn pin it."""
+"""Gathers what a context is made of."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from lastspoke.context.dialogue import InTurn, read_dialogue
-from lastspoke.context.draft import Budget, Draft, drop_reasoning
+from lastspoke.context.draft import Budget, Draft
 from lastspoke.context.layout import Front, Layout
 from lastspoke.context.piece import Piece
 from lastspoke.context.quotes import quote
+from lastspoke.engine.pins import Pins
 from lastspoke.engine.scope import Scope, read_briefing
 from lastspoke.errors import InvalidInput
 from lastspoke.formats.plain import plain
 from lastspoke.formats.read import read_messages
 from lastspoke.formats.tools import Tool, read_tools
 from lastspoke.limits import Limits, check_optional_count, check_type
-from lastspoke.messages import codec
 from lastspoke.messages.message import Message, Place, Record, say, speech
 from lastspoke.messages.parts import Json
 from lastspoke.operation import Operation
-from lastspoke.recall.hit import passage, why
+from lastspoke.recall.hit import Found, passage, why
 from lastspoke.recall.query import Query
 from lastspoke.store import conversations, log, owners
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
 from lastspoke.store.turns import TurnRow
-
-if TYPE_CHECKING:
-    from lastspoke.recall.ranking import Signals
 
 _MOST_RECALLED = 25
 
@@ -63,30 +59,17 @@ def draft_for_conversation(
     scope: Scope, given: Sequence[Message], options: Options
 ) -> Operation[Draft]:
     with scope.engine.database.read() as tx:
-        if row := scope.find(tx):
-            front, first_seq = _read_front(tx, row, row.last_front)
-        else:
-            owner = owners.find(tx, scope.user)
-            briefing = read_briefing(tx, owner.id) if owner else []
-            history = scope.traced_history(tx)
-    if row:
-        records: Iterable[Record] = _newest_first(scope, row, first_seq, row.last_seq, options)
-    else:  # as the first write would freeze it
-        system = yield from scope.system()
-        system, skipped = _or_leading_instructions(system, (each.message for each in history))
-        front, unstored, tokens = Front(system, briefing, scope.opening.examples), [], 0
-        for seq, each in enumerate(history, 1):
-            message = replace(each.message, conversation_id=scope.id, seq=seq)
-            unstored.append(Record(message, each.original or Place(0, seq), 0, False, tokens))
-            tokens += each.tokens
-        records = reversed(unstored[skipped:])
+        row = scope.find(tx)
+        stored = _read_front(tx, row, row.last_front) if row else None
+    records: Iterable[Record]
+    if row and stored:
+        front, first_seq = stored
+        records = _newest_first(scope, row, first_seq, row.last_seq, options)
+    else:
+        front, records = yield from _as_if_created(scope)
     layout = _lay_out(scope, row, front, records, given, None, options)
-    query = _query(layout, options)
-    return _finish(
-        layout,
-        query,
-        _search(scope, layout, query, Place(row.number, row.last_seq) if row else None),
-    )
+    query, end = _query(layout, options), Place(row.number, row.last_seq) if row else None
+    return _finish(layout, query, _search(scope, layout, query, end))
 
 
 def draft_for_turn(scope: Scope, row: Row, turn: TurnRow, options: Options) -> tuple[Draft, Json]:
@@ -97,25 +80,13 @@ def draft_for_turn(scope: Scope, row: Row, turn: TurnRow, options: Options) -> t
     records = _newest_first(scope, row, first_seq, last_seq, options)
     layout = _lay_out(scope, row, front, records, (), InTurn(turn.number, turn.input_seq), options)
 
-    query, pins = _query(layout, options), dict(turn.pins)
-    if pins.get("query") == _digest(query.text):
-        found = _pinned(scope, row, pins["recall"], layout.shown)
+    query, pins = _query(layout, options), Pins(turn.pins)
+    if (pinned := pins.recall(query.text)) is not None:
+        found = scope.engine.searcher.fetch(row.owner, pinned, excluding=layout.shown)
     else:
         found = _search(scope, layout, query, Place(row.number, last_seq))
-        pins["query"] = _digest(query.text)
-        pins["recall"] = [[*record.said_at, *signals] for record, signals in found]
-    draft = _finish(layout, query, found)
-
-    # Reasoning is valid only after the prompt that produced it, so note each change of that prompt.
-    prompt, prompts = _prompt_digest(draft), pins.get("prompts", [])
-    stale = {
-        piece.message.seq
-        for piece in draft.pieces
-        if piece.layer == "turn" and _in_force(prompts, piece.message.seq) not in (None, prompt)
-    }
-    if _in_force(prompts, last_seq + 1) != prompt:
-        pins["prompts"] = [*(each for each in prompts if each[0] < last_seq), [last_seq, prompt]]
-    return replace(draft, pieces=drop_reasoning(draft.pieces, stale, draft.budget.count)), pins
+        pins.set_recall(query.text, found)
+    return pins.check_reasoning(_finish(layout, query, found), last_seq), pins.data
 
 
 def _lay_out(
@@ -132,6 +103,22 @@ def _lay_out(
     )
     dialogue = read_dialogue(newest_first, given, turn, budget.tokens, budget.count)
     return Layout(front, dialogue, options.extra, budget, searches=bool(options.query))
+
+
+def _as_if_created(scope: Scope) -> Operation[tuple[Front, list[Record]]]:
+    """The front and the log, newest first, that the first write would give the conversation."""
+    system = yield from scope.system()
+    with scope.engine.database.read() as tx:
+        owner = owners.find(tx, scope.user)
+        briefing = read_briefing(tx, owner.id) if owner else []
+        history = scope.traced_history(tx)
+    records, tokens = [], 0
+    for seq, each in enumerate(history, 1):
+        message = replace(each.message, conversation_id=scope.id, seq=seq)
+        records.append(Record(message, each.original or Place(0, seq), 0, False, tokens))
+        tokens += each.tokens
+    system, taken = _or_leading_instructions(system, (each.message for each in records))
+    return Front(system, briefing, scope.opening.examples), records[taken:][::-1]
 
 
 def _read_front(tx: Transaction, row: Row, number: int) -> tuple[Front, int]:
@@ -170,9 +157,7 @@ def _query(layout: Layout, options: Options) -> Query:
     return Query.read(layout.query if options.query is None else options.query)
 
 
-def _search(
-    scope: Scope, layout: Layout, query: Query, end: Place | None
-) -> list[tuple[Record, "Signals"]]:
+def _search(scope: Scope, layout: Layout, query: Query, end: Place | None) -> list[Found]:
     if not query.words:
         return []
     found = scope.engine.searcher.search(
@@ -182,16 +167,7 @@ def _search(
     return found
 
 
-def _pinned(
-    scope: Scope, row: Row, pins: list[list[int]], shown: set[Place]
-) -> list[tuple[Record, "Signals"]]:
-    from lastspoke.recall.ranking import Signals
-
-    ranked = [(Place(*pin[:2]), Signals._make(pin[2:])) for pin in pins]
-    return scope.engine.searcher.fetch(row.owner, [each for each in ranked if each[0] not in shown])
-
-
-def _finish(layout: Layout, query: Query, found: list[tuple[Record, "Signals"]]) -> Draft:
+def _finish(layout: Layout, query: Query, found: list[Found]) -> Draft:
     quotes = []
     for record, signals in found:
         text = speech(record.message)
@@ -203,18 +179,3 @@ def _finish(layout: Layout, query: Query, found: list[tuple[Record, "Signals"]])
         )
         notes.append(Piece("recall", say("user", ""), 0, "lastspoke", reason))
     return layout.finish(quotes, notes)
-
-
-def _prompt_digest(draft: Draft) -> str:
-    before_turn = [piece.message for piece in draft.pieces if piece.layer != "turn"]
-    parts = [[codec.encode_part(part) for part in message.parts] for message in before_turn]
-    return _digest([parts, [tool.given for tool in draft.budget.tools]])
-
-
-def _in_force(prompts: list[tuple[int, str]], seq: int) -> str | None:
-    """The digest of the prompt that was last built before the message at `seq` was stored."""
-    return next((digest for after, digest in reversed(prompts) if after < seq), None)
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(codec.pack(value)).hexdigest()[:16]

@@ -84,29 +84,25 @@ class Worker(PerProcess):
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         with self._database.read() as tx:
             began = work.now(tx)
-        errors: list[str] = []
         for task in self._tasks:
-            while True:
-                with self._database.read() as tx:
-                    waiting, failed = work.outstanding(tx, task.kind, began)
-                if not waiting:
-                    break
+            while self._any_untried(task, began):
                 if time.monotonic() >= deadline:
                     return False
-                if task.preparing() or not task.ready():
-                    if not task.preparing() and not task.ready():
-                        break
+                if self._run_next(task, began, lambda: time.monotonic() >= deadline):
+                    yield 0  # where an async caller can be cancelled
+                elif task.preparing() or (wait_for_others and task.ready()):
                     yield _PAUSE
-                elif self._run_next(task, began, lambda: time.monotonic() >= deadline):
-                    yield 0
-                elif wait_for_others:
-                    yield _PAUSE / 5
-                else:
+                elif not task.preparing():  # asking whether it is ready may have started that
                     break
-            errors += failed
+        with self._database.read() as tx:
+            errors = [e for task in self._tasks for e in work.errors_since(tx, task.kind, began)]
         if errors:
             raise ModelError(f"{len(errors)} background job(s) failed and stay queued: {errors[0]}")
         return True
+
+    def _any_untried(self, task: Task, flush_at: int) -> bool:
+        with self._database.read() as tx:
+            return work.any_untried(tx, task.kind, flush_at)
 
     def _loop(self) -> None:
         failing = False

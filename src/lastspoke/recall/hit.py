@@ -2,18 +2,28 @@
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple, TypeAlias
 
-from lastspoke.messages.message import Message
+from lastspoke.messages.message import Message, Record
 from lastspoke.recall.query import Query
 from lastspoke.recall.terms import terms
-
-if TYPE_CHECKING:
-    from lastspoke.recall.ranking import Signals
 
 PASSAGE_CHARS = 500
 _MOST_CHARS_READ = 100_000
 _STRETCH = re.compile(r"\S.{0,200}?(?:[.!?](?=\s)|[。\n]|$)|\S.{0,160}\s|\S{1,200}", re.DOTALL)
+
+
+class Signals(NamedTuple):
+    """Why a message ranks where it does. It holds no text, so a turn can pin it."""
+
+    score: float
+    similarity: float | None
+    speaker: bool
+    date: bool
+    beside_match: bool
+
+
+Found: TypeAlias = tuple[Record, Signals]
 
 
 @dataclass(frozen=True)
@@ -27,7 +37,7 @@ class Hit:
     note: None = None
 
 
-def why(query: Query, text: str, signals: "Signals") -> str:
+def why(query: Query, text: str, signals: Signals) -> str:
     held = set(terms(text[:_MOST_CHARS_READ]))
     shared = [word for term, word in query.words.items() if term in held]
     reasons = [

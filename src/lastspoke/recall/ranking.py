@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lastspoke.messages.message import Place
+from lastspoke.recall.hit import Signals
 from lastspoke.recall.index import Index
 from lastspoke.recall.query import Query
 from lastspoke.store.dialect import from_micros, to_micros
@@ -27,16 +28,6 @@ _DAYS_BEFORE, _DAYS_AFTER = 1, 4  # people talk about a day mostly after it
 _COVERAGE = 0.4
 _SHARE_OF_BEST = 0.5
 _RARE = 0.05
-
-
-class Signals(NamedTuple):
-    """Why a message ranks where it does. It holds no text, so a turn can pin it."""
-
-    score: float
-    similarity: float | None
-    speaker: bool
-    date: bool
-    beside_match: bool
 
 
 def rank(
@@ -117,7 +108,7 @@ def rank(
 
 
 def _bar(messages: int) -> float:
-    """The evidence that convinces. The more messages there are, the better the best chance match."""
+    """The evidence that convinces. The more messages, the better the best chance match."""
     return min(0.24 + 0.027 * math.log(messages), 0.45)
 
 

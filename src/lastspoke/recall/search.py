@@ -6,10 +6,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from lastspoke.messages.message import Place, Record, speech
+from lastspoke.messages.message import Place, speech
 from lastspoke.process import PerProcess
 from lastspoke.recall import terms
 from lastspoke.recall.embedder import Embedder
+from lastspoke.recall.hit import Found, Signals
 from lastspoke.recall.query import Query
 from lastspoke.store import entries, log, owners
 from lastspoke.store.database import Database
@@ -17,9 +18,8 @@ from lastspoke.store.dialect import Transaction
 from lastspoke.store.entries import Entry
 from lastspoke.store.owners import UserKey
 
-if TYPE_CHECKING:  # these load numpy, which a process that only writes never needs
+if TYPE_CHECKING:  # this loads numpy, which a process that only writes never needs
     from lastspoke.recall.index import Index
-    from lastspoke.recall.ranking import Signals
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Searcher(PerProcess):
         relevant_only: bool = False,
         excluding: Collection[Place] = (),
         and_after: Place | None = None,
-    ) -> list[tuple[Record, "Signals"]]:
+    ) -> list[Found]:
         """The best first. `and_after` also excludes the rest of that place's conversation."""
         import numpy as np
 
@@ -82,13 +82,13 @@ class Searcher(PerProcess):
         return self.fetch(owner, ranked)
 
     def fetch(
-        self, owner: int, ranked: list[tuple[Place, "Signals"]]
-    ) -> list[tuple[Record, "Signals"]]:
+        self, owner: int, ranked: list[tuple[Place, Signals]], excluding: Collection[Place] = ()
+    ) -> list[Found]:
         """Text always comes from the database, so what was taken back is never shown."""
-        if not ranked:
+        if not (places := [place for place, _ in ranked if place not in excluding]):
             return []
         with self._database.read() as tx:
-            records = log.by_place(tx, owner, (place for place, _ in ranked))
+            records = log.by_place(tx, owner, places)
         found = [(records[place], signals) for place, signals in ranked if place in records]
         return [(record, signals) for record, signals in found if speech(record.message)]
 

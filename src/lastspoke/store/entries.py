@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lastspoke.messages.message import Place
-from lastspoke.store.dialect import Transaction
+from lastspoke.store.dialect import Transaction, first
 
 
 class Entry(NamedTuple):
@@ -77,12 +77,13 @@ def vectors_after(
 
 
 def unembedded(tx: Transaction, owner: int, producer: str, limit: int) -> dict[int, Place]:
+    sql = "SELECT entry FROM vectors WHERE owner = ? AND producer = ? ORDER BY entry DESC LIMIT 1"
+    last = first(tx.rows(sql, owner, producer))
     rows = tx.rows(
         """SELECT number, conversation, seq FROM entries
-           WHERE owner = ? AND terms IS NOT NULL AND note IS NULL AND number > (
-               SELECT COALESCE(MAX(entry), 0) FROM vectors WHERE owner = ? AND producer = ?)
+           WHERE owner = ? AND terms IS NOT NULL AND note IS NULL AND number > ?
            ORDER BY number LIMIT ?""",
-        *(owner, owner, producer, limit),
+        *(owner, last[0] if last else 0, limit),
     )
     return {number: Place(conversation, seq) for number, conversation, seq in rows}
 

@@ -12,16 +12,21 @@ T = TypeVar("T")
 
 _PER_QUERY = 250
 
-_COLUMNS = """m.conversation, m.seq, m.id, m.role, m.created_at, m.turn, m.in_turn, m.tokens_before,
-              m.origin, m.origin_seq, here.id, there.id, COALESCE(c.body, m.body)"""
-_FROM = """
-    FROM messages m
-    JOIN conversations here ON here.owner = m.owner AND here.number = m.conversation
-    LEFT JOIN conversations there ON there.owner = m.owner AND there.number = m.origin
-    LEFT JOIN corrections c ON c.owner = m.owner AND c.conversation = m.conversation
-                           AND c.seq = m.seq AND c.number = m.correction"""
-_STANDS = "(m.correction = 0 OR c.body IS NOT NULL)"
-_SELECT = f"SELECT {_COLUMNS} {_FROM} WHERE {_STANDS} AND m.owner = ? AND m.conversation = ?"
+# Subqueries rather than joins: they run only for the few messages that need them, and leave
+# PostgreSQL no plan to get wrong while its statistics are stale.
+_CORRECTION = """FROM corrections c WHERE c.owner = m.owner AND c.conversation = m.conversation
+                                       AND c.seq = m.seq AND c.number = m.correction"""
+_BODY = f"CASE WHEN m.correction = 0 THEN m.body ELSE (SELECT c.body {_CORRECTION}) END"
+_VISIBLE = f"CASE WHEN m.correction = 0 THEN m.visible ELSE (SELECT c.visible {_CORRECTION}) END"
+_STANDS = f"(m.correction = 0 OR (SELECT c.body IS NOT NULL {_CORRECTION}))"
+_ID_OF = "(SELECT id FROM conversations WHERE owner = m.owner AND number = m.{})"
+
+_COLUMNS = f"""m.conversation, m.seq, m.id, m.role, m.created_at, m.turn, m.in_turn,
+               m.tokens_before, m.origin, m.origin_seq,
+               CASE WHEN m.origin > 0 THEN {_ID_OF.format("origin")} END,
+               COALESCE({_BODY}, m.body)"""
+_IN_CONVERSATION = "FROM messages m WHERE m.owner = ? AND m.conversation = ?"
+_SELECT = f"SELECT {_COLUMNS} {_IN_CONVERSATION} AND {_STANDS}"
 
 
 class NewRow(NamedTuple):
@@ -91,10 +96,10 @@ def by_id(tx: Transaction, row: Row, ids: Iterable[str]) -> dict[str, Stored]:
         for *columns, body, stands, learn, entry, correction in tx.rows(
             f"""SELECT {_COLUMNS}, CASE WHEN m.correction > 0 THEN m.body END, {_STANDS},
                        m.learn, m.entry, m.correction
-                {_FROM} WHERE m.owner = ? AND m.conversation = ? AND m.id IN ({marks})""",
+                {_IN_CONVERSATION} AND m.id IN ({marks})""",
             *(*row.key, *chunk),
         ):
-            record = _record(columns)
+            record = _record(row.id, columns)
             original = (
                 codec.decode(record.message.role, codec.unpack(body)) if body else record.message
             )
@@ -107,17 +112,18 @@ def by_id(tx: Transaction, row: Row, ids: Iterable[str]) -> dict[str, Stored]:
 def by_place(tx: Transaction, owner: int, places: Iterable[Place]) -> dict[Place, Record]:
     found = {}
     for _, chunk in _chunks(list(places)):
-        # CROSS JOIN is how SQLite is told to start from the list.
         wanted = ", ".join(["(?, ?)"] * len(chunk))
-        source = _FROM.replace("FROM", "FROM wanted w CROSS JOIN", 1)
-        for columns in tx.rows(
-            f"""WITH wanted (conversation, seq) AS (VALUES {wanted}) SELECT {_COLUMNS} {source}
-                WHERE {_STANDS} AND m.owner = ?
-                  AND m.conversation = w.conversation AND m.seq = w.seq""",
+        # CROSS JOIN is how SQLite is told to start from the list.
+        for conversation_id, *columns in tx.rows(
+            f"""WITH wanted (conversation, seq) AS (VALUES {wanted})
+                SELECT {_ID_OF.format("conversation")}, {_COLUMNS}
+                FROM wanted w CROSS JOIN messages m
+                WHERE m.owner = ? AND m.conversation = w.conversation AND m.seq = w.seq
+                  AND {_STANDS}""",
             *(number for place in chunk for number in place),
             owner,
         ):
-            found[Place(*columns[:2])] = _record(columns)
+            found[Place(*columns[:2])] = _record(conversation_id, columns)
     return found
 
 
@@ -125,17 +131,17 @@ def page(
     tx: Transaction, row: Row, *, before: int | None, limit: int | None, visible_only: bool = False
 ) -> list[Record]:
     """The newest `limit` messages before a seq, oldest first."""
-    visible = "AND COALESCE(c.visible, m.visible) = 1" if visible_only else ""
+    visible = f"AND {_VISIBLE} = 1" if visible_only else ""
     sql = f"{_SELECT} AND m.seq < ? {visible} ORDER BY m.seq DESC LIMIT ?"
     return [
-        _record(columns)
+        _record(row.id, columns)
         for columns in reversed(tx.rows(sql, *row.key, bound(before), bound(limit)))
     ]
 
 
 def between(tx: Transaction, row: Row, first_seq: int, last_seq: int) -> list[Record]:
     sql = f"{_SELECT} AND m.seq BETWEEN ? AND ? ORDER BY m.seq"
-    return [_record(columns) for columns in tx.rows(sql, *row.key, first_seq, last_seq)]
+    return [_record(row.id, columns) for columns in tx.rows(sql, *row.key, first_seq, last_seq)]
 
 
 def leading_instructions(tx: Transaction, row: Row) -> list[Record]:
@@ -143,7 +149,7 @@ def leading_instructions(tx: Transaction, row: Row) -> list[Record]:
     sql = f"""{_SELECT} AND m.seq < COALESCE((
                   SELECT seq FROM messages WHERE owner = ? AND conversation = ? AND role <> 'system'
                   ORDER BY seq LIMIT 1), ?) ORDER BY m.seq"""
-    return [_record(columns) for columns in tx.rows(sql, *row.key, *row.key, bound(None))]
+    return [_record(row.id, columns) for columns in tx.rows(sql, *row.key, *row.key, bound(None))]
 
 
 def start_of_page(tx: Transaction, row: Row, last_seq: int, tokens: int) -> int:
@@ -159,13 +165,13 @@ def start_of_page(tx: Transaction, row: Row, last_seq: int, tokens: int) -> int:
 
 
 def count(tx: Transaction, row: Row) -> int:
-    sql = f"SELECT COUNT(*) {_FROM} WHERE {_STANDS} AND m.owner = ? AND m.conversation = ?"
+    sql = f"SELECT COUNT(*) {_IN_CONVERSATION} AND {_STANDS}"
     return int(tx.rows(sql, *row.key)[0][0])
 
 
-def _record(columns: Sequence[Any]) -> Record:
+def _record(conversation_id: str, columns: Sequence[Any]) -> Record:
     conversation, seq, id, role, created_at, turn, in_turn, tokens_before = columns[:8]
-    origin, origin_seq, conversation_id, origin_id, body = columns[8:]
+    origin, origin_seq, origin_id, body = columns[8:]
     message = codec.decode(
         role,
         codec.unpack(body),

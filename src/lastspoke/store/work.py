@@ -10,6 +10,7 @@ EMBED = "embed"
 FOLD = "fold"
 
 _THIS = "owner = ? AND kind = ? AND conversation = ?"
+_UNTRIED = "due_at <= ? AND COALESCE(failed_at, 0) < ?"
 _INSERT = "INSERT INTO work (owner, kind, conversation, due_at, next_at) VALUES (?, ?, ?, ?, ?)"
 
 
@@ -44,7 +45,7 @@ def next_due(tx: Transaction, kind: str, *, flush_at: int | None = None) -> JobK
     """A job that nobody holds. A flush ignores back-off, but tries each failing job only once."""
     due, times = "next_at <= {now}", []
     if flush_at is not None:
-        due, times = "due_at <= ? AND COALESCE(failed_at, 0) < ?", [flush_at, flush_at]
+        due, times = _UNTRIED, [flush_at, flush_at]
     rows = tx.rows(
         f"""SELECT owner, kind, conversation FROM work
             WHERE kind = ? AND lease_until <= {{now}} AND {due} ORDER BY next_at LIMIT 1""",
@@ -98,10 +99,12 @@ def fail(tx: Transaction, job: Job, error: str, retry_in: float) -> None:
     )
 
 
-def outstanding(tx: Transaction, kind: str, flush_at: int) -> tuple[int, list[str]]:
-    """Of the jobs due by `flush_at`: how many are still to run, and the others' errors."""
-    rows = tx.rows(
-        "SELECT failed_at, error FROM work WHERE kind = ? AND due_at <= ?", kind, flush_at
-    )
-    errors = [codec.unpack(error) for failed_at, error in rows if (failed_at or 0) >= flush_at]
-    return len(rows) - len(errors), errors
+def any_untried(tx: Transaction, kind: str, flush_at: int) -> bool:
+    """Whether a job that was due by `flush_at` has neither finished nor failed since."""
+    sql = f"SELECT 1 FROM work WHERE kind = ? AND {_UNTRIED} LIMIT 1"
+    return bool(tx.rows(sql, kind, flush_at, flush_at))
+
+
+def errors_since(tx: Transaction, kind: str, flush_at: int) -> list[str]:
+    rows = tx.rows("SELECT error FROM work WHERE kind = ? AND failed_at >= ?", kind, flush_at)
+    return [codec.unpack(error) for (error,) in rows]

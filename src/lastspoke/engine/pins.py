@@ -1,0 +1,50 @@
+"""What a turn notes about its context, so that any instance builds the same one. Never any text."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import replace
+
+from lastspoke.context.draft import Draft, drop_reasoning
+from lastspoke.messages import codec
+from lastspoke.messages.message import Place
+from lastspoke.messages.parts import Json
+from lastspoke.recall.hit import Found, Signals
+
+
+class Pins:
+    def __init__(self, stored: Json) -> None:
+        self.data = dict(stored)
+
+    def recall(self, query: str) -> list[tuple[Place, Signals]] | None:
+        """What this query found earlier in the turn, if it was the last one searched for."""
+        if self.data.get("query") != _digest(query):
+            return None
+        return [(Place(*place), Signals(*signals)) for place, signals in self.data["recall"]]
+
+    def set_recall(self, query: str, found: Iterable[Found]) -> None:
+        self.data["query"] = _digest(query)
+        self.data["recall"] = [[record.said_at, signals] for record, signals in found]
+
+    def check_reasoning(self, draft: Draft, last_seq: int) -> Draft:
+        """Drops the reasoning that was produced under another prompt than this draft's.
+
+        `Layout` sees to changes that follow from the log. These are the others, such as a new
+        `extra` or a corrected message, which show only by comparing with what was built before.
+        """
+        earlier = [piece.message for piece in draft.pieces if piece.layer != "turn"]
+        parts = [list(map(codec.encode_part, message.parts)) for message in earlier]
+        prompt = _digest([parts, [tool.given for tool in draft.budget.tools]])
+        seqs = [piece.message.seq for piece in draft.pieces if piece.layer == "turn"]
+        stale = {seq for seq in seqs if self._prompt_before(seq) not in (None, prompt)}
+        if self._prompt_before(last_seq + 1) != prompt:
+            older = [each for each in self.data.get("prompts", []) if each[0] < last_seq]
+            self.data["prompts"] = [*older, [last_seq, prompt]]
+        return replace(draft, pieces=drop_reasoning(draft.pieces, stale, draft.budget.count))
+
+    def _prompt_before(self, seq: int) -> str | None:
+        prompts = reversed(self.data.get("prompts", []))
+        return next((digest for after, digest in prompts if after < seq), None)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(codec.pack(value)).hexdigest()[:16]

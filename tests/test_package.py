@@ -1,0 +1,72 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import processes
+
+import lastspoke
+
+ROOT = Path(__file__).parent.parent
+
+# Programs are written against these, so one may be added but never removed.
+EXPORTS = """
+    AsyncConversation AsyncMemory AsyncTurn AsyncUser BudgetTooSmall Conflict Context Conversation
+    ConversationBusy ConversationInfo Explained Explanation Hit InvalidInput LastspokeError
+    LimitExceeded Limits Media Memory Message ModelError NotFound Opaque OutcomeUnknown Reasoning
+    StorageError Text ToolCall ToolResult Turn TurnLost User
+"""
+
+
+def test_the_exports():
+    assert lastspoke.__all__ == EXPORTS.split()
+    exported = [getattr(lastspoke, name) for name in lastspoke.__all__]
+    errors = [each for each in exported if issubclass(each, Exception)]
+    assert len(errors) == 11
+    assert all(issubclass(each, lastspoke.LastspokeError) for each in errors)
+
+
+def test_importing_loads_no_other_package_and_starts_no_thread(sqlite_url):
+    code = """
+        import threading
+        Memory(url).conversation(user="ada")
+        assert threading.active_count() == 1
+        tell(" ".join({name.partition(".")[0] for name in sys.modules}))
+    """
+    loaded = set(processes.run(code, sqlite_url)[0].split()) - sys.stdlib_module_names
+    assert {name for name in loaded if not name.startswith("_")} == {"lastspoke"}
+
+
+def run(*command, cwd, status=0):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", folder, cwd=folder)
+    return folder
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout_the_demo_runs(source, venv, tmp_path):
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT, cwd=tmp_path)
+        (package,) = tmp_path.glob("*.whl")
+    elif (ROOT / ".git").exists():
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("Installing from a git URL: this is not a git checkout.")
+    pip, command = venv / "bin/pip", venv / "bin/lastspoke"
+    run(pip, "uninstall", "--yes", "lastspoke", cwd=tmp_path)
+    run(pip, "install", "--constraint", ROOT / "constraints.txt", package, cwd=tmp_path)
+
+    assert list(venv.glob("lib/*/site-packages/lastspoke/py.typed"))
+    assert "Miradouro" in run(command, "demo", cwd=tmp_path).partition("<memory>")[2]
+    error = run(command, "--db", "postgresql:///app", "users", cwd=tmp_path, status=1)
+    assert "`postgres` extra" in error
