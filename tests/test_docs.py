@@ -1,0 +1,44 @@
+"""The docs' examples run, and what the docs point to exists."""
+
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import lastspoke
+from lastspoke.cli.commands import app
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
+
+
+def blocks(page, language):
+    return re.findall(f"^```{language}\n(.*?)^```", TEXTS[page], re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_a_pages_examples_run_in_order_and_print_what_it_shows(page, tmp_path):
+    command = [sys.executable, "-c", "\n".join(blocks(page, "python"))]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == "".join(blocks(page, "text"))
+
+
+def test_links_lead_somewhere():
+    for page, text in TEXTS.items():
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+            assert (PAGES[page].parent / link).exists(), (page, link)
+
+
+def test_the_reference_names_the_whole_interface():
+    names = set(lastspoke.__all__)
+    for kind in ("Memory", "User", "Conversation", "Turn", "Context", "Message", "Hit", "Limits"):
+        members = inspect.getmembers(getattr(lastspoke, kind))
+        names |= {name for name, _ in members if not name.startswith("_")}
+    names |= {command.callback.__name__ for command in app.registered_commands}
+    code = " ".join(re.findall(r"`([^`\n]+)`", TEXTS["reference.md"]))
+    assert names - set(re.findall(r"\w+", code)) == set()
