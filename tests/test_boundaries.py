@@ -105,17 +105,23 @@ class TestUsersAreSealedOff:
     def test_other_users_do_not_move_a_ranking(self, open_memory, request, with_vectors):
         options = request.getfixturevalue("embedder") if with_vectors else {}
         memory = open_memory(**options)
-        memory.conversation(user="acme").append(
-            map(user, ["red apple", "red car", "green apple pie", "rain"])
-        )
+
+        def ranking(instance, name):
+            return [
+                (hit.text, hit.score, hit.why) for hit in instance.user(name).recall("red apple")
+            ]
+
+        said = [user(text) for text in ("red apple", "red car", "green apple pie", "rain")]
+        memory.conversation(user="acme").append(said)
         memory.flush()
-        before = memory.user("acme").recall("red apple")
+        alone = ranking(memory, "acme")
+        assert len(alone) == 4
         for namespace, name in self.OTHERS:
             memory.namespace(namespace).conversation(user=name).append([user("apple apple")] * 10)
+        memory.conversation(user="latecomer").append(said)
         memory.flush()
-        assert len(before) == 4
         for instance in (memory, open_memory(**options)):
-            assert instance.user("acme").recall("red apple") == before
+            assert ranking(instance, "acme") == ranking(instance, "latecomer") == alone
 
 
 @pytest.mark.parametrize(
