@@ -10,6 +10,7 @@ from support.talk import assistant, call, contents, result, texts, user
 import lastspoke
 from lastspoke import AsyncMemory, ConversationBusy, InvalidInput
 from lastspoke.store import conversations
+from lastspoke.store.database import Database
 
 
 @pytest.fixture
@@ -102,6 +103,7 @@ def test_a_cancelled_write_lands_whole_or_not_at_all(run, memory):
     @run
     async def _(memory):
         chat = memory.conversation("c", user="ada")
+        await chat.append([user("not cancelled")] * 40)
         for n in range(30):
             task = asyncio.create_task(chat.append([user(str(n))] * 40))
             for _ in range(n):
@@ -152,3 +154,28 @@ def test_cancelling_a_running_turn_frees_the_lease(run):
         await asyncio.gather(task, return_exceptions=True)
         async with chat.turn("One", key="k", wait=0) as turn:
             assert turn.resumed
+
+
+def test_a_cancelled_turn_cannot_preempt_the_one_that_replaced_it(run, monkeypatch):
+    starting, proceed, write = threading.Event(), threading.Event(), Database.write
+
+    def first_is_slow(database):
+        if not starting.is_set():
+            starting.set()
+            proceed.wait()
+        return write(database)
+
+    monkeypatch.setattr(Database, "write", first_is_slow)
+
+    @run
+    async def _(memory):
+        chat = memory.conversation("c", user="ada")
+        task = asyncio.create_task(chat.turn("Old", preempt=True).__aenter__())
+        await asyncio.to_thread(starting.wait)
+        task.cancel()
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2))
+        async with chat.turn("New", preempt=True) as turn:
+            proceed.set()
+            await asyncio.sleep(0.3)
+            await turn.reply("Heard")
+        assert texts(await chat.messages()) == ["New", "Heard"]

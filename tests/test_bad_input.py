@@ -41,6 +41,7 @@ BAD_MESSAGES = {
     "metadata must be a dict": user("Hi", metadata=[1]),
     "holds a date": user("Hi", metadata={"day": date(2026, 1, 1)}),
     "holds nan": user("Hi", metadata={"n": float("nan")}),
+    "too long for JSON": user("Hi", metadata={"n": 10**5000}),
     "key of metadata": user("Hi", metadata={1: 1}),
     "stream's chunk": {"choices": [{"delta": {}}]},
     "cannot hold a ToolCall": Message("user", (ToolCall("c", "f"),)),

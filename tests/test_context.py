@@ -102,7 +102,8 @@ def test_the_input_survives_a_tool_loop_longer_than_the_budget(chat):
     )
     context = chat.context(budget=500)
     check_all(context)
-    assert (contents(context)[1], contents(context)[-1]) == ("Do the long job", "step 299")
+    assert contents(context)[1].startswith("Do the long job\n\n[")
+    assert contents(context)[-1] == "step 299"
 
 
 def test_the_briefing_is_recent_dated_and_capped(memory):
@@ -136,6 +137,45 @@ def test_a_last_exchange_too_large_for_the_window_is_clipped_rather_than_lost(ch
     shown = contents(chat.context("Is it fair?", budget=1000))
     assert shown[1].startswith("Read this")
     assert shown[2] == "It is a lease."
+
+
+def test_one_large_exchange_does_not_empty_the_window_a_turn_later(chat):
+    chat.append(
+        user("Find hotels"), ([call(f"c{n}"), result(f"c{n}", "row " * 2300)] for n in range(4))
+    )
+    chat.append(assistant("1. Aurora 2. Belvedere"), user("Hold on"), assistant("Sure"))
+    before = contents(chat.context("The second one"))
+    assert (before[1], before[-4]) == ("Find hotels", "1. Aurora 2. Belvedere")
+    chat.append(user("The second one"), assistant("Booked"))
+    assert contents(chat.context("Thanks"))[: len(before)] == before
+
+
+def test_what_the_window_clips_can_be_recalled(chat):
+    filler = "Nothing much happened that morning. " * 500
+    chat.append(user(f"{filler}The gate code is 7316. {filler}"), assistant("Noted"))
+    assert "7316" in layer(chat.context("gate code?", budget=2000), "recall")[1]
+
+
+def test_calls_that_do_not_fit_are_still_named_so_that_they_are_not_made_again(chat):
+    with chat.turn("Tell everyone") as turn:
+        bare = turn.context().tokens
+        turn.add([call(f"c{n}", "send") for n in range(3)], [result(f"c{n}") for n in range(3)])
+        shown = contents(turn.context(budget=bare + 40))[-1]
+        assert shown.endswith("[3 tool call(s) already made, not shown: send]")
+        with pytest.raises(BudgetTooSmall):
+            turn.context(budget=bare)
+
+
+def test_a_system_message_as_input(memory, chat):
+    rule = {"role": "system", "content": "Whisper."}
+    assert contents(memory.conversation(user="bob").context([rule, user("Hi")])) == [
+        "Whisper.",
+        "Hi",
+    ]
+    with pytest.raises(BudgetTooSmall):
+        chat.context(rule | {"content": "rule " * 600}, budget=500)
+    with pytest.raises(BudgetTooSmall):
+        chat.context("Hi", budget=500).add(rule | {"content": "rule " * 600})
 
 
 def test_the_input_and_tools_are_never_clipped(chat):
@@ -214,6 +254,11 @@ class TestReasoning:
             assert self.signatures(turn.context(extra="After")) == []
             turn.add(thinking_call("c2"), result("c2"))
             assert self.signatures(turn.context(extra="After")) == ["signed-c2"]
+
+    def test_it_is_left_out_after_recall_that_no_turn_has_pinned(self, returning):
+        returning.append(user("Which bicycle?"), thinking_call("c1"), result("c1"))
+        assert self.signatures(returning.context()) == []
+        assert self.signatures(returning.context(query="")) == ["signed-c1"]
 
     def test_it_is_left_out_once_the_cut_has_moved(self, memory):
         chat = memory.conversation(user="ada", budget=1000)

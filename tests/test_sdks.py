@@ -10,7 +10,7 @@ import pytest
 from google import genai
 from support.mess import PIXEL, TOOL
 from support.rules import check_all
-from support.talk import result, texts, user
+from support.talk import call, result, texts, user
 
 from lastspoke import Media, Memory
 
@@ -249,3 +249,40 @@ def test_an_image_reaches_every_provider_and_audio_those_that_take_it(chat):
 def test_a_tools_own_json_is_not_mistaken_for_content_blocks(chat):
     listing = [{"type": "file", "path": "a.txt"}]
     assert json.loads(chat.append(result("c1", listing))[0].text) == listing
+
+
+def test_a_reply_that_its_provider_split_is_whole_again(chat):
+    halves = ['{"a": "hel', 'lo"}']
+    blocks = [{"type": "text", "text": half} for half in halves]
+    replies = chat.append(
+        {"candidates": [{"content": {"parts": [{"text": half} for half in halves]}}]},
+        {"type": "message", "role": "assistant", "usage": {}, "content": blocks},
+        {"role": "assistant", "content": [blocks[0], blocks[1] | {"citations": [{}]}]},
+    )
+    assert texts(replies) == ['{"a": "hello"}'] * 3
+
+
+def test_tool_schemas_are_translated_from_any_shape(chat):
+    city = genai.types.Schema(type="STRING", max_length=9, nullable=True)
+    parameters = genai.types.Schema(type="OBJECT", properties={"home_city": city})
+    declared = genai.types.FunctionDeclaration(name="maps.find", parameters=parameters)
+    tools = [
+        genai.types.Tool(function_declarations=[declared], google_search={}),
+        {"name": "from_mcp", "inputSchema": SCHEMA},
+    ]
+    chat.append(user("Where?"), call("c1", "maps.find"), result("c1"))
+    request = chat.context(tools=tools).to_gemini()
+    schema = {
+        "type": "object",
+        "properties": {"home_city": {"type": ["string", "null"], "maxLength": 9}},
+    }
+    assert request["config"]["tools"] == [
+        {"google_search": {}},
+        {
+            "function_declarations": [
+                {"name": "maps.find", "parameters_json_schema": schema},
+                {"name": "from_mcp", "parameters_json_schema": SCHEMA},
+            ]
+        },
+    ]
+    assert request["contents"][1]["parts"][0]["function_call"]["name"] == "maps.find"

@@ -92,7 +92,7 @@ def test_a_newer_turn_abandons_an_unfinished_one(chat):
         pass
 
 
-@pytest.mark.parametrize("reply", [call("c1"), user("Not mine"), []])
+@pytest.mark.parametrize("reply", [call("c1"), user("Not mine"), [], ["Hel", "lo"]])
 def test_a_reply_must_be_the_assistants_words(chat, reply):
     with chat.turn("Hi") as turn:
         with pytest.raises(InvalidInput):
@@ -266,3 +266,40 @@ def test_a_turn_pins_its_recall_so_any_instance_renders_it_alike(memory, chat, e
     assert b"recall" in pins
     assert b"zephyr" not in pins
     assert b"bicycle" not in pins
+
+
+def test_a_retry_finds_the_turn_that_answered_an_appended_input(chat):
+    question = user("Charge my card", id="m1")
+    chat.append(question)
+    for _ in range(2):
+        with chat.turn(question) as turn:
+            if not turn.finished:
+                turn.reply("Charged")
+    assert texts(chat.messages()) == ["Charge my card", "Charged"]
+
+
+def test_queued_inputs_are_each_the_input_of_their_own_turn(chat):
+    questions = [user("One", id="m1"), user("Two", id="m2")]
+    chat.append(questions)
+    for question in questions:
+        with chat.turn(question) as turn:
+            assert layer(turn.context(), "input") == [question["content"]]
+            assert not layer(turn.context(), "repair")
+            turn.reply("Done")
+
+
+def test_a_new_key_answers_a_stored_input_again(chat):
+    with chat.turn(user("Hi", id="m1"), key="first") as turn:
+        chat.retract(turn.reply("Poor").id)
+    with chat.turn(user("Hi", id="m1"), key="second") as turn:
+        assert contents(turn.context()) == ["Be brief.", "Hi"]
+        turn.reply("Better")
+    assert texts(chat.messages()) == ["Hi", "Better"]
+
+
+def test_a_reply_that_was_also_appended_is_still_the_answer(chat):
+    for _ in range(2):
+        with chat.turn("Hi", key="k") as turn:
+            if not turn.finished:
+                turn.reply(chat.append(assistant("Spoken", id="a1")))
+        assert turn.answer.text == "Spoken"

@@ -86,12 +86,14 @@ def test_every_budget_either_fits_or_is_too_small_for_the_prompt_and_input_alone
     memory.conversation(user="ada").append(user("The hotel in Lisbon was the Miradouro"))
     chat = memory.conversation(user="ada", system=SYSTEM, examples=[user("Hi"), assistant("Hello")])
     chat.append(assistant("Welcome"), call("lost"))
+    for budget in range(1, bare):
+        with pytest.raises(BudgetTooSmall, match=f"need {bare} tokens"):
+            chat.context(INPUT, budget=budget, extra="Note")
     with chat.turn(INPUT) as turn:
+        for budget in range(bare, 200, 3):
+            check(turn.context(budget=budget, extra="Note"), budget, estimate_tokens)
         turn.add(call("c1", arguments="x " * 300), result("c1", "y " * 300), "One moment")
-        for budget in range(1, bare):
-            with pytest.raises(BudgetTooSmall, match=f"need {bare} tokens"):
-                turn.context(budget=budget, extra="Note")
-        for budget in range(bare, 330, 3):
+        for budget in range(bare + 25, 330, 3):  # room to name the call
             check(turn.context(budget=budget, extra="Note"), budget, estimate_tokens)
 
 

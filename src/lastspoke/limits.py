@@ -11,6 +11,7 @@ from lastspoke.errors import InvalidInput, LimitExceeded
 T = TypeVar("T")
 
 _NOT_IN_IDS = re.compile("[\x00\ud800-\udfff]")
+_LONGEST_INTEGER = 14_000  # bits; Python will not print or parse more
 _LARGEST_COUNT = 2**62  # leaves room for arithmetic in a 64-bit column
 
 
@@ -66,6 +67,8 @@ def check_seconds(value: object, what: str, *, least: float = 0, most: float = m
 
 def check_json(value: object, what: str, limits: Limits, depth: int = 1) -> Any:
     """A private copy of `value`, which must survive a round trip through JSON."""
+    if isinstance(value, int) and value.bit_length() > _LONGEST_INTEGER:
+        raise InvalidInput(f"{what} holds a number too long for JSON. Pass it as text.")
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):

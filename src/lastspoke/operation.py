@@ -6,8 +6,11 @@ calling thread; `lastspoke.aio` drives the same generator without holding a thre
 """
 
 import inspect
+import threading
 import time
 from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError
+from contextvars import ContextVar
 from typing import TypeAlias, TypeVar
 
 from lastspoke.errors import InvalidInput
@@ -16,6 +19,15 @@ T = TypeVar("T")
 
 Request: TypeAlias = float | Callable[[], object]
 Operation: TypeAlias = Generator[Request, object, T]
+
+# Set by an async caller for the thread that works for it.
+cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
+
+
+def stop_if_cancelled() -> None:
+    """Called under the owner's lock, so a cancelled write lands before later ones or not at all."""
+    if (cancelled := cancellation.get()) and cancelled.is_set():
+        raise CancelledError
 
 
 def run(operation: Operation[T]) -> T:

@@ -100,6 +100,8 @@ class Turn:
         batch = self._prepare(message)
         if not batch or any(each.message.role != "assistant" for each in batch):
             raise InvalidInput("A reply must be the assistant's message. Use add() for others.")
+        if sum(each.message.raw is None for each in batch) > 1:  # a provider's items have `raw`
+            raise InvalidInput("A reply is one message. Join a stream's chunks, or add() the rest.")
         if any(each.message.tool_calls for each in batch):
             raise InvalidInput(
                 "A reply cannot hold tool calls. add() this message and the results, then reply()."
@@ -137,7 +139,7 @@ class Turn:
                 row, lease = self._hold(tx)
                 stored = writing.append(tx, row, batch, learn=self._attempt.learn, in_turn=True)
                 if finish:
-                    if stored[-1].seq <= self._row().input_seq:
+                    if stored[-1].seq < self._row().first_seq:
                         raise Conflict("The reply has the id of an earlier message. Use a new id.")
                     turns.finish(tx, row, number, stored[-1].seq)
                     conversations.release_lease(tx, row.key, lease.token)

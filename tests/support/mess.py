@@ -28,6 +28,7 @@ ARGUMENTS = [
     '{"n": NaN}',
     '{"s": "\\ud800"}',
     '{"n": 1e999}',
+    '{"a":' * 600 + "1" + "}" * 600,
 ]
 MEDIA = [
     {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PIXEL}"}},

@@ -1,18 +1,33 @@
 """Runs blocking work off the event loop.
 
-Cancelling a call returns at once. A transaction that its thread has begun runs to its end, so a
-cancelled write lands whole or not at all.
+Cancelling a call returns at once. A write that already has its user's lock runs to its end, and
+any other is rolled back, so a cancelled write lands whole or not at all.
 """
 
 import asyncio
 import inspect
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-from lastspoke.operation import Operation
+from lastspoke.operation import Operation, cancellation
 
+P = ParamSpec("P")
 T = TypeVar("T")
+
+
+async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    cancelled = threading.Event()
+
+    def work() -> T:
+        cancellation.set(cancelled)  # in this call's own copy of the context
+        return function(*args, **kwargs)
+
+    try:
+        return await asyncio.to_thread(work)
+    except asyncio.CancelledError:
+        cancelled.set()
+        raise
 
 
 async def drive(operation: Operation[T], on_abandon: Callable[[], None] | None = None) -> T:
@@ -38,7 +53,7 @@ async def drive(operation: Operation[T], on_abandon: Callable[[], None] | None =
     answer: object = None
     try:
         while True:
-            done, value = await asyncio.to_thread(step, answer)
+            done, value = await in_thread(step, answer)
             if done:
                 result: T = value
                 return result

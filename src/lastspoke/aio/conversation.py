@@ -1,9 +1,8 @@
 """`Conversation`, awaited."""
 
-from asyncio import to_thread
 from collections.abc import Iterable
 
-from lastspoke.aio.bridge import drive
+from lastspoke.aio.bridge import drive, in_thread
 from lastspoke.aio.turn import AsyncTurn
 from lastspoke.context.context import Context
 from lastspoke.conversation import Conversation, ConversationInfo
@@ -29,10 +28,10 @@ class AsyncConversation:
         return self._chat.user_id
 
     async def exists(self) -> bool:
-        return await to_thread(self._chat.exists)
+        return await in_thread(self._chat.exists)
 
     async def info(self) -> ConversationInfo:
-        return await to_thread(self._chat.info)
+        return await in_thread(self._chat.info)
 
     async def append(self, *messages: MessageLike) -> list[Message]:
         return await drive(self._chat._append(messages))
@@ -40,20 +39,20 @@ class AsyncConversation:
     async def amend(
         self, id: str, *, text: str | None = None, interrupted: bool | None = None
     ) -> Message:
-        return await to_thread(self._chat.amend, id, text=text, interrupted=interrupted)
+        return await in_thread(self._chat.amend, id, text=text, interrupted=interrupted)
 
     async def retract(self, id: str) -> None:
-        await to_thread(self._chat.retract, id)
+        await in_thread(self._chat.retract, id)
 
     async def messages(
         self, *, limit: int | None = None, before: int | None = None
     ) -> list[Message]:
-        return await to_thread(self._chat.messages, limit=limit, before=before)
+        return await in_thread(self._chat.messages, limit=limit, before=before)
 
     async def transcript(
         self, *, limit: int | None = None, before: int | None = None
     ) -> list[Message]:
-        return await to_thread(self._chat.transcript, limit=limit, before=before)
+        return await in_thread(self._chat.transcript, limit=limit, before=before)
 
     async def context(
         self,
@@ -78,7 +77,7 @@ class AsyncConversation:
         return AsyncTurn(self._chat.turn(input, key=key, wait=wait, lease=lease, preempt=preempt))
 
     async def fork(self, id: str | None = None, *, at: str | None = None) -> "AsyncConversation":
-        return AsyncConversation(await to_thread(self._chat.fork, id, at=at))
+        return AsyncConversation(await in_thread(self._chat.fork, id, at=at))
 
     async def end(self, *, wait: float = 30.0) -> None:
         await drive(self._chat._end(wait))

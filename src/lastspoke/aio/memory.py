@@ -1,12 +1,11 @@
 """`Memory` and `User`, awaited."""
 
 import os
-from asyncio import to_thread
 from collections.abc import Awaitable, Callable, Mapping
 from copy import copy
 from typing import Any, Self, cast
 
-from lastspoke.aio.bridge import drive
+from lastspoke.aio.bridge import drive, in_thread
 from lastspoke.aio.conversation import AsyncConversation
 from lastspoke.engine.scope import DEFAULT_BUDGET
 from lastspoke.formats.read import MessageLike
@@ -33,16 +32,16 @@ class AsyncUser:
     async def conversations(
         self, *, limit: int | None = None, after: str | None = None, newest_first: bool = False
     ) -> list[AsyncConversation]:
-        chats = await to_thread(
+        chats = await in_thread(
             self._user.conversations, limit=limit, after=after, newest_first=newest_first
         )
         return list(map(AsyncConversation, chats))
 
     async def briefing(self) -> str:
-        return await to_thread(self._user.briefing)
+        return await in_thread(self._user.briefing)
 
     async def recall(self, query: str, *, limit: int = 10) -> list[Hit]:
-        return await to_thread(self._user.recall, query, limit=limit)
+        return await in_thread(self._user.recall, query, limit=limit)
 
 
 class AsyncMemory:
@@ -111,7 +110,7 @@ class AsyncMemory:
         return AsyncUser(self._memory.user(id))
 
     async def users(self, *, limit: int | None = None, after: str | None = None) -> list[AsyncUser]:
-        return list(map(AsyncUser, await to_thread(self._memory.users, limit=limit, after=after)))
+        return list(map(AsyncUser, await in_thread(self._memory.users, limit=limit, after=after)))
 
     def namespace(self, name: str) -> "AsyncMemory":
         other = copy(self)

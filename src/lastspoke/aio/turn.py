@@ -1,10 +1,9 @@
 """`Turn`, awaited."""
 
-from asyncio import to_thread
 from collections.abc import Iterable
 from typing import Self
 
-from lastspoke.aio.bridge import drive, even_if_cancelled
+from lastspoke.aio.bridge import drive, even_if_cancelled, in_thread
 from lastspoke.context.context import Context
 from lastspoke.formats.read import MessageLike
 from lastspoke.messages.message import Message
@@ -49,12 +48,12 @@ class AsyncTurn:
         tools: Iterable[object] | None = None,
         budget: int | None = None,
     ) -> Context:
-        return await to_thread(
+        return await in_thread(
             self._turn.context, query=query, extra=extra, tools=tools, budget=budget
         )
 
     async def add(self, *messages: MessageLike) -> list[Message]:
-        return await to_thread(self._turn.add, *messages)
+        return await in_thread(self._turn.add, *messages)
 
     async def reply(self, message: MessageLike) -> Message:
-        return await to_thread(self._turn.reply, message)
+        return await in_thread(self._turn.reply, message)

@@ -24,9 +24,10 @@ def main() -> None:
         )
     except typer.Abort:
         status = 130
-    except BrokenPipeError:  # as in `lastspoke show ... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 1
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting fails again
+        closed_early = isinstance(error, BrokenPipeError)  # as in `lastspoke show ... | head`
+        status = 1 if closed_early else _fail(str(error), 1)
     sys.exit(status)
 
 

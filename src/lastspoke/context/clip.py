@@ -8,9 +8,9 @@ from dataclasses import replace
 from lastspoke.context.piece import Piece, total
 from lastspoke.context.rounds import find_rounds
 from lastspoke.formats.common import stand_in
-from lastspoke.messages.message import Message, without_reasoning
+from lastspoke.messages.message import Message, say, without_reasoning
 from lastspoke.messages.parts import Media, Part, Text, ToolCall, ToolResult
-from lastspoke.messages.tokens import MEDIA_TOKENS, Counter
+from lastspoke.messages.tokens import MEDIA_TOKENS, Counter, message_tokens
 
 SMALLEST_CLIP = 40  # tokens; any less is hardly more than the marker
 _MOST_CHARS_PER_TOKEN = 32  # spares counting megabytes to learn that they do not fit
@@ -42,9 +42,10 @@ def squeeze(pieces: Sequence[Piece], room: int, count: Counter) -> tuple[list[Pi
     groups = [[pieces[at] for at in indexes] for indexes in rounds]
     floors = [total(_clipped(group, SMALLEST_CLIP, count, harshly=True)) for group in groups]
     kept: dict[int, Piece] = {}
+    half = room // 2
     for n in reversed(range(len(rounds))):
         # A model that cannot see its earlier calls makes them again, so they keep a share.
-        spared = min(sum(floors[:n]), room // 2, max(room - floors[n], 0))
+        spared = min(sum(floors[:n]), half, max(room - floors[n], 0))
         shrunk = _shrink(groups[n], room - spared, count)
         if shrunk is None:
             break
@@ -54,6 +55,26 @@ def squeeze(pieces: Sequence[Piece], room: int, count: Counter) -> tuple[list[Pi
         p.because("does not fit the budget") for at, p in enumerate(pieces) if at not in kept
     ]
     return [kept[at] for at in sorted(kept)], dropped
+
+
+def squeeze_turn(
+    pieces: Sequence[Piece], room: int, count: Counter
+) -> tuple[list[Piece], list[Piece]]:
+    """As `squeeze`, but calls that have to go are still named, even if that overruns `room`."""
+    kept, dropped = squeeze(pieces, room, count)
+    if not any(piece.message.tool_calls for piece in dropped):
+        return kept, dropped
+    kept, dropped = squeeze(pieces, room - _calls_note(pieces, count).tokens, count)
+    return [_calls_note(dropped, count), *kept], dropped
+
+
+def _calls_note(pieces: Sequence[Piece], count: Counter) -> Piece:
+    names = [call.name for piece in pieces for call in piece.message.tool_calls]
+    listed = ", ".join(dict.fromkeys(names))[:80]
+    note = say("user", f"[{len(names)} tool call(s) already made, not shown: {listed}]")
+    return Piece(
+        "turn", note, message_tokens(note, count), "lastspoke", "stands for calls left out"
+    )
 
 
 def _shrink(group: list[Piece], room: int, count: Counter) -> list[Piece] | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lastspoke.context.clip import SMALLEST_CLIP, clip_results
 from lastspoke.context.piece import Layer, Piece, message_piece
 from lastspoke.context.window import Exchange, find_exchanges
-from lastspoke.messages.message import Message, Place, Record, without_reasoning
+from lastspoke.messages.message import Message, Place, Record, Role, without_reasoning
 from lastspoke.messages.tokens import Counter
 
 _REASONS: dict[Layer, str] = {
@@ -22,7 +22,7 @@ class InTurn(NamedTuple):
     """The turn that a context is for."""
 
     number: int
-    input_seq: int  # the last seq of its input
+    input: Sequence[Record]  # it may have been in the log before the turn began
 
 
 class Dialogue(NamedTuple):
@@ -40,30 +40,34 @@ def read_dialogue(
     budget: int,
     count: Counter,
 ) -> Dialogue:
-    """`given` is input that is not in the log."""
+    """`given` is the input when there is no turn."""
+    places = {record.message.seq: record.said_at for record in turn.input} if turn else {}
+    input_seqs = set(places)
+    asked = [record.message for record in turn.input] if turn else list(given)
+    inputs = _after_last(asked, "user", "system")
+
     own: list[Message] = []
     past: list[tuple[Record, Piece]] = []
-    places: dict[int, Place] = {}
-    tokens, seeking_input = 0, not any(message.role == "user" for message in given)
+    tokens, seeking_input = 0, not inputs
     for record in newest_first:
         message = record.message
         places[message.seq] = record.said_at
         if turn and record.turn >= turn.number:
-            if record.turn == turn.number and record.in_turn:
+            if record.turn == turn.number and record.in_turn and message.seq not in input_seqs:
                 own.insert(0, message)
-                seeking_input &= message.role != "user"
             continue
         seeking_input &= message.role != "user" and (bool(past) or not _is_reply(message))
         past.append((record, dialogue_piece("window", message, budget, count)))
         tokens += past[-1][1].tokens
-        if tokens > budget and not seeking_input:
+        # On to the start of the exchange, within reason, as the window may show it squeezed.
+        if not seeking_input and tokens > (budget if message.role == "user" else 4 * budget):
             break
     # What was appended during a turn comes after that turn.
     past.sort(key=lambda pair: (pair[0].turn, not pair[0].in_turn, pair[0].message.seq))
+    while past and past[-1][0].message.seq in input_seqs:
+        past.pop()
 
-    current = [*own, *given]
-    asked = [m for m in own if turn and m.seq <= turn.input_seq] or given
-    inputs = _after_last_user(asked)
+    current = [*asked, *own]
     if not inputs and (start := _start_of_unanswered([record.message for record, _ in past])) >= 0:
         # With no input of its own, a context answers the log's last, unanswered, user message.
         pulled = [record.message for record, _ in past[start:]]
@@ -95,10 +99,10 @@ def _is_reply(message: Message) -> bool:
     return message.role == "assistant" and not message.tool_calls and bool(message.text.strip())
 
 
-def _after_last_user(messages: Sequence[Message]) -> int:
-    return max((at + 1 for at, m in enumerate(messages) if m.role == "user"), default=0)
+def _after_last(messages: Sequence[Message], *roles: Role) -> int:
+    return max((at + 1 for at, m in enumerate(messages) if m.role in roles), default=0)
 
 
 def _start_of_unanswered(messages: Sequence[Message]) -> int:
     spoken = [message for message in messages if message.role != "system"]
-    return -1 if spoken and _is_reply(spoken[-1]) else _after_last_user(messages) - 1
+    return -1 if spoken and _is_reply(spoken[-1]) else _after_last(messages, "user") - 1

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lastspoke.context.piece import Piece, message_piece, total
@@ -11,6 +11,8 @@ from lastspoke.errors import BudgetTooSmall
 from lastspoke.formats.tools import Tool
 from lastspoke.messages.message import say, without_reasoning
 from lastspoke.messages.tokens import Counter
+
+PROMPT_CHANGED = "as the prompt before it has changed"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Budget:
     def tool_pieces(self) -> list[Piece]:
         schemas = (say("system", json.dumps(tool.given, ensure_ascii=False)) for tool in self.tools)
         return [message_piece("tools", each, self.count, "a tool's schema") for each in schemas]
+
+    def repair(self, pieces: Sequence[Piece], *, wants_reply: bool) -> Repaired:
+        declared = {tool.name for tool in self.tools}
+        return repair(pieces, self.count, declared, wants_reply=wants_reply)
 
     def too_small(self, needed: int) -> BudgetTooSmall:
         needed += total(self.tool_pieces)
@@ -43,18 +49,25 @@ class Draft:
 
     @cached_property
     def repaired(self) -> Repaired:
-        return repair(self.pieces, self.budget.count, wants_reply=self.wants_reply)
+        return self.budget.repair(self.pieces, wants_reply=self.wants_reply)
 
     @property
     def tokens(self) -> int:
         return total(self.repaired.pieces) + total(self.budget.tool_pieces)
 
+    def without_reasoning(
+        self, why: str = PROMPT_CHANGED, seqs: Container[int] | None = None
+    ) -> "Draft":
+        return replace(self, pieces=drop_reasoning(self.pieces, self.budget.count, why, seqs))
 
-def drop_reasoning(pieces: Sequence[Piece], seqs: Container[int], count: Counter) -> list[Piece]:
-    note = "reasoning left out, as the prompt before it has changed"
+
+def drop_reasoning(
+    pieces: Sequence[Piece], count: Counter, why: str, seqs: Container[int] | None
+) -> list[Piece]:
+    """From the messages at `seqs`, or from all."""
     return [
-        piece.changed(without_reasoning(piece.message), count, note)
-        if piece.layer in ("turn", "added") and piece.message.seq in seqs
+        piece.changed(without_reasoning(piece.message), count, f"reasoning left out, {why}")
+        if piece.layer in ("turn", "added") and (seqs is None or piece.message.seq in seqs)
         else piece
         for piece in pieces
     ]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
 from lastspoke.context.dialogue import dialogue_piece
-from lastspoke.context.draft import Draft, drop_reasoning
+from lastspoke.context.draft import Draft
 from lastspoke.context.piece import BESIDE_INPUT, DIALOGUE, INSTRUCTIONS, Layer, Piece, total
 from lastspoke.context.repair import is_empty
 from lastspoke.context.rounds import find_rounds
@@ -69,7 +69,7 @@ def merge(draft: Draft, other: Draft) -> Draft:
     front = [piece for piece in draft.pieces if piece.layer not in (*DIALOGUE, *BESIDE_INPUT)]
     rounds = heapq.merge(_timed(draft.pieces[len(front) :]), _timed(new), key=lambda pair: pair[0])
     pieces = front + [piece for _, each in rounds for piece in each]
-    return _without_any_reasoning(replace(draft, pieces=pieces))
+    return replace(draft, pieces=pieces).without_reasoning()
 
 
 def _identity(message: Message) -> object:
@@ -92,11 +92,6 @@ def _timed(pieces: Sequence[Piece]) -> list[tuple[float, list[Piece]]]:
     return [*timed, (math.inf, carried)]
 
 
-def _without_any_reasoning(draft: Draft) -> Draft:
-    seqs = {piece.message.seq for piece in draft.pieces}
-    return replace(draft, pieces=drop_reasoning(draft.pieces, seqs, draft.budget.count))
-
-
 def _length(draft: Draft) -> int:
     return sum(
         piece.layer in (*DIALOGUE, "examples") and piece.message.role != "system"
@@ -113,7 +108,7 @@ def _shed(draft: Draft, fits: Callable[[Draft], bool], reason: str, *, for_token
         return _drop(draft, {at for group in groups[:number] for at in group}, reason)
 
     shorter = less(bisect_left(range(len(groups)), True, key=lambda number: fits(less(number))))
-    return _without_any_reasoning(shorter)
+    return shorter.without_reasoning()
 
 
 def _expendable(pieces: Sequence[Piece], *, for_tokens: bool) -> list[list[int]]:
@@ -125,13 +120,15 @@ def _expendable(pieces: Sequence[Piece], *, for_tokens: bool) -> list[list[int]]
         first = pieces[each.said[0]]
         if first.layer not in (*DIALOGUE, "examples") or first.layer == "input":
             continue
+        if first.layer == "added" and each.indexes[-1] == len(pieces) - 1:
+            continue  # it is the input now
         if first.message.role == "system":
             reminders.append(each.indexes)
         elif (found := exchanges.get(first.layer)) is not None:
             if first.message.role == "user" or not found:
                 found.append([])
             found[-1].append(each.indexes)
-        elif not (first is pieces[-1] and first.layer == "added" and first.message.role == "user"):
+        else:
             current.append(each.indexes)
 
     def whole(of: list[list[list[int]]]) -> list[list[int]]:

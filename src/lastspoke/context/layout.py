@@ -9,13 +9,12 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lastspoke.context.clip import SMALLEST_CLIP, clip_text, squeeze
+from lastspoke.context.clip import SMALLEST_CLIP, clip_text, squeeze_turn
 from lastspoke.context.dialogue import Dialogue, dialogue_piece
-from lastspoke.context.draft import Budget, Draft, drop_reasoning
+from lastspoke.context.draft import PROMPT_CHANGED, Budget, Draft, drop_reasoning
 from lastspoke.context.piece import Layer, Piece, line_piece, message_piece, opening_piece, total
 from lastspoke.context.quotes import Quote
-from lastspoke.context.repair import repair
-from lastspoke.context.window import choose_cut
+from lastspoke.context.window import Window, fill_window
 from lastspoke.messages import blocks
 from lastspoke.messages.message import Message, Place, has_reasoning, say, speech
 from lastspoke.messages.tokens import JOIN_TOKENS
@@ -36,7 +35,7 @@ class _Plan(NamedTuple):
     after_recall: list[Piece]
     left_out: list[Piece]
     recall_room: int
-    window_start: int  # the first seq that is not left to recall
+    window: Window
 
     @property
     def pieces(self) -> list[Piece]:
@@ -78,8 +77,12 @@ class Layout:
 
     @property
     def shown(self) -> set[Place]:
-        places = self._dialogue.places
-        return {place for seq, place in places.items() if seq >= self._plan.window_start}
+        window, asked = self._plan.window, {piece.message.seq for piece in self._dialogue.input}
+        return {
+            place
+            for seq, place in self._dialogue.places.items()
+            if seq in asked or (seq >= window.first_seq and seq not in window.squeezed)
+        }
 
     def finish(self, best_first: Sequence[Quote], notes: Sequence[Piece] = ()) -> Draft:
         """Adds the recalled lines that fit, in time order. `notes` say what else was left out."""
@@ -98,7 +101,7 @@ class Layout:
         overhead = 0
         while True:
             plan = self._share(turn, max(self._room - required - overhead, 0))
-            repaired = repair(plan.pieces, self._count, wants_reply=self._dialogue.wants_reply)
+            repaired = self._budget.repair(plan.pieces, wants_reply=self._dialogue.wants_reply)
             tokens = total(repaired.pieces) - total(self._system)
             if tokens + plan.recall_room <= self._room:
                 return plan
@@ -130,32 +133,18 @@ class Layout:
         recall_room = min(allowance, room)
         room += held - recall_room
 
-        turn, dropped = squeeze(turn, room, self._count)
-        window, older, start = self._window(room - total(turn), (steady - allowance) // 2)
+        turn, dropped = squeeze_turn(turn, room, self._count)
+        window = fill_window(
+            self._dialogue.past, room - total(turn), (steady - allowance) // 2, self._count
+        )
         inputs = self._dialogue.input
         return _Plan(
-            before_recall=[*self._system, *briefing, *examples, *window, *inputs[:-1]],
+            before_recall=[*self._system, *briefing, *examples, *window.pieces, *inputs[:-1]],
             after_recall=[*extra, *inputs[-1:], *turn],
-            left_out=left_out + older + dropped,
+            left_out=left_out + window.left_out + dropped,
             recall_room=recall_room,
-            window_start=start,
+            window=window,
         )
-
-    def _window(self, room: int, spacing: int) -> tuple[list[Piece], list[Piece], int]:
-        past = self._dialogue.past
-        cut = choose_cut(past, room, spacing)
-        window = [piece for exchange in past[cut:] for piece in exchange.pieces]
-        left_out: list[Piece] = []
-        if past and not window:
-            window, left_out = squeeze(past[-1].pieces, room, self._count)
-            cut, left_out = (cut - 1, left_out) if window else (cut, [])
-        if not cut:
-            return window, left_out, 0
-        last = past[cut - 1].pieces[-1]
-        tokens = past[cut - 1].tokens_before + total(past[cut - 1].pieces)
-        reason = "older than the window; there is no summary yet, so left to recall"
-        older = Piece("window", say("user", ""), tokens, f"up to {last.source}", reason)
-        return window, [older, *left_out], last.message.seq + 1
 
     def _leading_examples(self, room: int) -> list[Piece]:
         """As many whole examples as fit. Each begins with a user message."""
@@ -206,4 +195,6 @@ class Layout:
             return plan
         first_valid = bisect_left(thinking, True, key=unchanged_since)
         stale = {turn[at].message.seq for at in thinking[:first_valid]}
-        return plan._replace(after_recall=drop_reasoning(plan.after_recall, stale, self._count))
+        return plan._replace(
+            after_recall=drop_reasoning(plan.after_recall, self._count, PROMPT_CHANGED, stale)
+        )

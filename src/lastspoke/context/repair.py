@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -26,8 +26,11 @@ class Repaired(NamedTuple):
     left_out: list[Piece]
 
 
-def repair(pieces: Sequence[Piece], count: Counter, *, wants_reply: bool) -> Repaired:
-    repairer = _Repairer(count)
+def repair(
+    pieces: Sequence[Piece], count: Counter, declared: Container[str | None], *, wants_reply: bool
+) -> Repaired:
+    """`declared` names the tools in the request, whose calls must go on matching them."""
+    repairer = _Repairer(count, declared)
     instructions = [piece for piece in pieces if piece.layer in INSTRUCTIONS]
     examples = repairer.dialogue([piece for piece in pieces if piece.layer == "examples"])
     rest = repairer.dialogue([p for p in pieces if p.layer not in (*INSTRUCTIONS, "examples")])
@@ -74,9 +77,9 @@ def _merge(run: list[Message]) -> Message:
 
 
 class _Repairer:
-    def __init__(self, count: Counter) -> None:
+    def __init__(self, count: Counter, declared: Container[str | None]) -> None:
         self.left_out: list[Piece] = []
-        self._count = count
+        self._count, self._declared = count, declared
         self._used_ids: set[str] = set()
 
     def insert(self, message: Message, reason: str) -> Piece:
@@ -124,7 +127,9 @@ class _Repairer:
             digest = hashlib.sha256(json.dumps(id).encode()).hexdigest()[:16]
             id = f"call_{digest}"
         self._used_ids.add(id)
-        name = _NOT_IN_NAMES.sub("_", call.name)[:64] or "tool"
+        name = call.name
+        if name not in self._declared:
+            name = _NOT_IN_NAMES.sub("_", name)[:64] or "tool"
         return replace(call, id=id, name=name, arguments=call.arguments.strip() or "{}")
 
     def _answer(self, call: ToolCall, piece: Piece | None) -> Piece:

@@ -9,8 +9,10 @@ so every instance finds the same one without storing anything.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lastspoke.context.clip import squeeze
 from lastspoke.context.piece import Piece, total
-from lastspoke.messages.message import Record
+from lastspoke.messages.message import Record, say
+from lastspoke.messages.tokens import Counter
 
 
 class Exchange(NamedTuple):
@@ -18,6 +20,13 @@ class Exchange(NamedTuple):
 
     tokens_before: int
     pieces: list[Piece]
+
+
+class Window(NamedTuple):
+    pieces: list[Piece]
+    left_out: list[Piece]
+    first_seq: int  # what is older is left to recall
+    squeezed: set[int]  # later seqs that it does not show in full
 
 
 def find_exchanges(log: Sequence[tuple[Record, Piece]]) -> list[Exchange]:
@@ -32,7 +41,31 @@ def find_exchanges(log: Sequence[tuple[Record, Piece]]) -> list[Exchange]:
     return exchanges
 
 
-def choose_cut(exchanges: Sequence[Exchange], room: int, spacing: int) -> int:
+def fill_window(exchanges: Sequence[Exchange], room: int, spacing: int, count: Counter) -> Window:
+    cut = _choose_cut(exchanges, room, spacing)
+    pieces = [piece for exchange in exchanges[cut:] for piece in exchange.pieces]
+    left_out: list[Piece] = []
+    squeezed: set[int] = set()
+    if cut and (not pieces or total(pieces) < room // 3):
+        # One large exchange would leave the window almost empty, so it stays, squeezed. Once
+        # others follow it, its size is fixed, to keep the front still.
+        large = exchanges[cut - 1].pieces
+        kept, dropped = squeeze(
+            large, min(spacing, room - total(pieces)) if pieces else room, count
+        )
+        if kept:
+            squeezed = {piece.message.seq for piece in large if piece not in kept}
+            cut, pieces, left_out = cut - 1, kept + pieces, dropped
+    if not cut:
+        return Window(pieces, left_out, 0, squeezed)
+    older = exchanges[cut - 1]
+    tokens, last = older.tokens_before + total(older.pieces), older.pieces[-1]
+    reason = "older than the window; there is no summary yet, so what was said is left to recall"
+    note = Piece("window", say("user", ""), tokens, f"up to {last.source}", reason)
+    return Window(pieces, [note, *left_out], last.message.seq + 1, squeezed)
+
+
+def _choose_cut(exchanges: Sequence[Exchange], room: int, spacing: int) -> int:
     """The index of the first exchange to show; their number if not even the last one fits."""
     earliest, size = len(exchanges), 0
     worthwhile: list[int] = []

@@ -43,7 +43,7 @@ def enter(attempt: Attempt, tx: Transaction, row: Row) -> Entered:
     if turn and turn.answer_seq:
         return Entered(turn, _written(tx, row, turn), resumed=False, lease=None)
     if turn and turn.number != row.last_turn:
-        raise TurnLost("A newer turn has begun, so this one cannot be resumed. Use a new key.")
+        raise TurnLost("A newer turn has begun, so this one cannot be resumed. Give a new key.")
     if row.holder and not attempt.preempt:
         raise busy(row.id, attempt.wait)
 
@@ -56,26 +56,30 @@ def enter(attempt: Attempt, tx: Transaction, row: Row) -> Entered:
         written = writing.append(tx, row, attempt.input, learn=attempt.learn, in_turn=True)
         if row.last_seq < first_seq:  # no message was stored, so nothing saved the row
             writing.reopen(tx, row)
-        turn = turns.insert(tx, row, attempt.key, digest, first_seq)
+        seqs = [message.seq for message in written]
+        turn = TurnRow(row.last_turn, digest, first_seq, None, row.last_front, seqs, {})
+        turns.insert(tx, row, attempt.key, turn)
         entered = Entered(turn, written, resumed=False, lease=lease)
     conversations.take_lease(tx, row, lease.token, lease.seconds)
     return entered
 
 
 def _earlier(attempt: Attempt, tx: Transaction, row: Row) -> TurnRow | None:
-    """The turn that this is a retry of, found by its key or else by the id of its input."""
-    if attempt.key and (turn := turns.by_key(tx, row, attempt.key)):
-        return turn
-    ids = [each.message.id for each in attempt.input[-1:] if each.message.id]
-    for stored in log.by_id(tx, row, ids).values():
-        if stored.record.in_turn:
-            return turns.by_number(tx, row, stored.record.turn)
-    return None
+    """The turn that this is a retry of: found by its key or, with none, by the id of its input."""
+    if attempt.key:
+        return turns.by_key(tx, row, attempt.key)
+    id = attempt.input[-1].message.id if attempt.input else ""
+    stored = log.by_id(tx, row, [id]).get(id) if id else None
+    return turns.by_input(tx, row, stored.record.message.seq) if stored else None
 
 
 def _written(tx: Transaction, row: Row, turn: TurnRow) -> list[Message]:
     records = log.between(tx, row, turn.first_seq, turn.answer_seq or row.last_seq)
-    return [record.message for record in records if record.in_turn]
+    return [
+        record.message
+        for record in records
+        if record.in_turn or record.message.seq == turn.answer_seq
+    ]
 
 
 def _digest(input: Sequence[Pending]) -> bytes:

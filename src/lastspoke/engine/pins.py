@@ -2,9 +2,8 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import replace
 
-from lastspoke.context.draft import Draft, drop_reasoning
+from lastspoke.context.draft import Draft
 from lastspoke.messages import codec
 from lastspoke.messages.message import Place
 from lastspoke.messages.parts import Json
@@ -39,7 +38,7 @@ class Pins:
         if self._prompt_before(last_seq + 1) != prompt:
             older = [each for each in self.data.get("prompts", []) if each[0] < last_seq]
             self.data["prompts"] = [*older, [last_seq, prompt]]
-        return replace(draft, pieces=drop_reasoning(draft.pieces, stale, draft.budget.count))
+        return draft.without_reasoning(seqs=stale)
 
     def _prompt_before(self, seq: int) -> str | None:
         prompts = reversed(self.data.get("prompts", []))

@@ -67,9 +67,16 @@ def draft_for_conversation(
         records = _newest_first(scope, row, first_seq, row.last_seq, options)
     else:
         front, records = yield from _as_if_created(scope)
+        if not records:
+            system, taken = _or_leading_instructions(front.system, given)
+            front, given = front._replace(system=system), given[taken:]
     layout = _lay_out(scope, row, front, records, given, None, options)
     query, end = _query(layout, options), Place(row.number, row.last_seq) if row else None
-    return _finish(layout, query, _search(scope, layout, query, end))
+    draft = _finish(layout, query, _search(scope, layout, query, end))
+    # Only a turn can pin its recall, and reasoning is refused if the prompt before it has changed.
+    if any(piece.layer == "recall" for piece in draft.pieces):
+        return draft.without_reasoning("as recall is not pinned outside a turn")
+    return draft
 
 
 def draft_for_turn(scope: Scope, row: Row, turn: TurnRow, options: Options) -> tuple[Draft, Json]:
@@ -77,8 +84,13 @@ def draft_for_turn(scope: Scope, row: Row, turn: TurnRow, options: Options) -> t
     last_seq = turn.answer_seq - 1 if turn.answer_seq else row.last_seq
     with scope.engine.database.read() as tx:
         front, first_seq = _read_front(tx, row, turn.front)
+        places = [
+            Place(row.number, seq) for seq in dict.fromkeys(turn.input_seqs) if seq >= first_seq
+        ]
+        stored = log.by_place(tx, row.owner, places)
+    in_turn = InTurn(turn.number, [stored[place] for place in places if place in stored])
     records = _newest_first(scope, row, first_seq, last_seq, options)
-    layout = _lay_out(scope, row, front, records, (), InTurn(turn.number, turn.input_seq), options)
+    layout = _lay_out(scope, row, front, records, (), in_turn, options)
 
     query, pins = _query(layout, options), Pins(turn.pins)
     if (pinned := pins.recall(query.text)) is not None:

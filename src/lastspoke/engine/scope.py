@@ -14,7 +14,7 @@ from lastspoke.limits import Limits, check_size, check_type
 from lastspoke.messages import codec
 from lastspoke.messages.message import Message
 from lastspoke.messages.parts import Json
-from lastspoke.operation import Operation
+from lastspoke.operation import Operation, stop_if_cancelled
 from lastspoke.store import conversations, entries, log, owners
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
@@ -48,7 +48,9 @@ class Scope:
         return conversations.find(tx, self.user, self.id)
 
     def lock(self, tx: Transaction) -> Row | None:
-        return self.find(tx) if owners.find(tx, self.user, lock=True) else None
+        owner = owners.find(tx, self.user, lock=True)
+        stop_if_cancelled()
+        return self.find(tx) if owner else None
 
     def require(self, row: Row | None) -> Row:
         if row is None:
@@ -74,6 +76,7 @@ class Scope:
             system = yield from self.system()  # the application's code, so outside any transaction
         with self.engine.database.write() as tx:
             owner = owners.lock_or_create(tx, self.user)
+            stop_if_cancelled()
             return change(tx, self.find(tx) or self._create(tx, owner.id, system))
 
     def _create(self, tx: Transaction, owner: int, system: str) -> Row:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 from lastspoke.errors import InvalidInput
 from lastspoke.formats.tools import Tool
-from lastspoke.limits import check_type
+from lastspoke.limits import Limits, check_json, check_type
 from lastspoke.messages.message import Message, Role
 from lastspoke.messages.parts import Json, Media, MediaKind, Part, Text, ToolCall, ToolResult
 
@@ -100,11 +100,21 @@ def join_texts(parts: Sequence[Part]) -> list[Part]:
     return joined
 
 
+def glue_texts(parts: Sequence[Part]) -> list[Part]:
+    """Makes one part of a reply that its provider split, as it may in the middle of a word."""
+    glued: list[Part] = []
+    for part in parts:
+        if isinstance(part, Text) and glued and isinstance(last := glued[-1], Text):
+            glued[-1] = replace(last, text=last.text + part.text, replay=last.replay or part.replay)
+        else:
+            glued.append(part)
+    return glued
+
+
 def arguments_object(call: ToolCall) -> Json:
     """The arguments for providers that take only an object. Anything else is wrapped in one."""
     try:
-        value = json.loads(call.arguments)
-        json.dumps(value, allow_nan=False)
+        value = check_json(json.loads(call.arguments), "arguments", Limits())
     except (ValueError, RecursionError):
         value = None
     return value if isinstance(value, dict) else {"raw": call.arguments}

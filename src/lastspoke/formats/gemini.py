@@ -41,9 +41,10 @@ def read_response(response: Json) -> Message:
     response = _snake(response, "A response")
     candidates = objects(response.get("candidates"), "candidates")
     candidate = _snake(candidates[0], "A candidate") if candidates else {}
+    parts = _read_parts(_snake(candidate.get("content", {}), "A candidate's content"))
     return Message(
         "assistant",
-        tuple(_read_parts(_snake(candidate.get("content", {}), "A candidate's content"))),
+        tuple(common.glue_texts(parts)),
         interrupted=candidate.get("finish_reason") == "MAX_TOKENS",
         # The rest can hold HTTP headers and the whole prompt.
         raw=only(response, "candidates", "prompt_feedback", "usage_metadata", "model_version"),
@@ -68,7 +69,7 @@ def _read_part(part: Json, place: int) -> Part:
     if part.get("thought"):
         return Reasoning(PROVIDER, part.get("text", ""), part)
     if "text" in part:
-        return Text(part["text"], replay=replay)
+        return Text(need(part, "text", "A part"), replay=replay)
     if "function_call" in part:
         call = _snake(part["function_call"], "A function call")
         name, arguments = (

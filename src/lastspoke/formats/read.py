@@ -97,7 +97,7 @@ def _read_shape(data: Json) -> list[Message]:
     if responses.is_item(data):
         return [Message("assistant", (responses.read_item(data),), raw=data)]
     if data.get("type") == "message" and "usage" in data:
-        parts = _read_content(data.get("content"), unknown=anthropic.PROVIDER)
+        parts = common.glue_texts(_read_content(data.get("content"), unknown=anthropic.PROVIDER))
         cut_off = data.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
         return [Message("assistant", tuple(parts), interrupted=cut_off, raw=data)]
     return _read_dict(data)
@@ -120,7 +120,7 @@ def _read_response(data: Json) -> Message:
     for item in objects(data.get("output"), "output"):
         if item.get("type") == "message":
             content = _read_content(item.get("content"), unknown="unknown")
-            parts += responses.mark_texts(item, content)
+            parts += responses.mark_texts(item, common.glue_texts(content))
         else:
             parts.append(responses.read_item(item))
     # The rest echoes the request, whose instructions hold the briefing.
@@ -162,7 +162,8 @@ def _read_content(content: object, *, unknown: str | None = None) -> list[Part]:
             f"content must be text or a list of parts, not {type(content).__name__}."
         )
     blocks = [{"type": "text", "text": item} if isinstance(item, str) else item for item in content]
-    return [_read_block(block, unknown) for block in objects(blocks, "content")]
+    parts = [_read_block(block, unknown) for block in objects(blocks, "content")]
+    return common.glue_texts(parts) if any(block.get("citations") for block in blocks) else parts
 
 
 def _read_block(block: Json, unknown: str | None) -> Part:

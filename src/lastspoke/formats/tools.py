@@ -1,12 +1,20 @@
 """Tool schemas: given in any provider's shape, rendered in each."""
 
+import re
 from typing import NamedTuple
 
 from lastspoke.errors import InvalidInput
 from lastspoke.limits import check_type
 from lastspoke.messages.parts import Json
 
-_SCHEMA_KEYS = ("parameters", "input_schema", "parameters_json_schema", "parametersJsonSchema")
+_DECLARATIONS_KEYS = ("function_declarations", "functionDeclarations")
+_SCHEMA_KEYS = (
+    "parameters",
+    "input_schema",
+    "inputSchema",
+    "parameters_json_schema",
+    "parametersJsonSchema",
+)
 
 
 class Tool(NamedTuple):
@@ -24,9 +32,10 @@ class Tool(NamedTuple):
 
 
 def read_tools(given: Json) -> list[Tool]:
-    declarations = given.get("function_declarations") or given.get("functionDeclarations")
-    if declarations:
-        return [_function(item) for item in check_type(declarations, list, "function_declarations")]
+    if key := next((key for key in _DECLARATIONS_KEYS if key in given), None):
+        functions = [_function(item) for item in check_type(given[key], list, key)]
+        built_in = {name: value for name, value in given.items() if name != key}
+        return [*functions, Tool(built_in)] if built_in else functions
     if given.get("type") == "function" or "input_schema" in given:
         return [_function(given)]
     if "name" in given and "type" not in given:
@@ -40,4 +49,30 @@ def _function(given: Json) -> Tool:
         raise InvalidInput("A tool's schema needs a 'name'.")
     empty = {"type": "object", "properties": {}}
     parameters = next((body[key] for key in _SCHEMA_KEYS if body.get(key)), empty)
+    if check_type(parameters, dict, "A tool's parameters").get("type") == "OBJECT":
+        parameters = _from_gemini(parameters)
     return Tool(given, body["name"], body.get("description"), parameters, bool(body.get("strict")))
+
+
+def _from_gemini(schema: object) -> Json:
+    """Gemini's own dialect as JSON Schema: it has types in capitals, snake_case and `nullable`."""
+    converted: Json = {}
+    for key, value in check_type(schema, dict, "A schema").items():
+        key = re.sub("_(.)", lambda match: match[1].upper(), key)
+        if key in ("properties", "defs"):
+            value = {
+                name: _from_gemini(each) for name, each in check_type(value, dict, key).items()
+            }
+        elif key == "anyOf":
+            value = [_from_gemini(each) for each in check_type(value, list, key)]
+        elif key in ("items", "additionalProperties") and isinstance(value, dict):
+            value = _from_gemini(value)
+        elif key == "type":
+            value = str(value).lower()
+        elif key == "ref":
+            value = str(value).replace("#/defs/", "#/$defs/")
+        converted[f"${key}" if key in ("ref", "defs") else key] = value
+    converted.pop("propertyOrdering", None)
+    if converted.pop("nullable", False) and "type" in converted:
+        converted["type"] = [converted["type"], "null"]
+    return converted

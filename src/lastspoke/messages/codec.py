@@ -8,7 +8,6 @@ import json
 from dataclasses import MISSING, fields
 from typing import Any
 
-from lastspoke.errors import InvalidInput
 from lastspoke.messages.message import Message, Role
 from lastspoke.messages.parts import (
     Json,
@@ -34,10 +33,7 @@ _DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kin
 
 
 def pack(value: object) -> bytes:
-    try:
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    except ValueError as error:
-        raise InvalidInput(f"The value cannot be stored as JSON: {error}") from None
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return text.encode("utf-8", "surrogatepass")
 
 

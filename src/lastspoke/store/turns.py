@@ -7,18 +7,17 @@ from lastspoke.messages.parts import Json
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
 
-_SELECT = """SELECT number, key, input_digest, first_seq, input_seq, answer_seq, front, pins
+_SELECT = """SELECT number, input_digest, first_seq, answer_seq, front, input_seqs, pins
              FROM turns WHERE owner = ? AND conversation = ?"""
 
 
 class TurnRow(NamedTuple):
     number: int
-    key: str | None
     input_digest: bytes | None
     first_seq: int
-    input_seq: int
     answer_seq: int | None
     front: int
+    input_seqs: list[int]
     pins: Json
 
 
@@ -30,20 +29,19 @@ def by_number(tx: Transaction, row: Row, number: int) -> TurnRow | None:
     return _one(tx.rows(_SELECT + " AND number = ?", *row.key, number))
 
 
-def insert(
-    tx: Transaction, row: Row, key: str | None, input_digest: bytes, first_seq: int
-) -> TurnRow:
-    """Records the conversation's latest turn, whose input has just been stored."""
-    turn = TurnRow(
-        row.last_turn, key, input_digest, first_seq, row.last_seq, None, row.last_front, {}
-    )
+def by_input(tx: Transaction, row: Row, seq: int) -> TurnRow | None:
+    return _one(tx.rows(_SELECT + " AND input_seq = ? ORDER BY number DESC LIMIT 1", *row.key, seq))
+
+
+def insert(tx: Transaction, row: Row, key: str | None, turn: TurnRow) -> None:
+    seqs = turn.input_seqs
     tx.run(
-        """INSERT INTO turns (owner, conversation, number, key, input_digest, first_seq, input_seq,
-                              front, started_at)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-        *(*row.key, turn.number, key, input_digest, first_seq, turn.input_seq, turn.front, row.now),
+        """INSERT INTO turns (owner, conversation, number, key, input_digest, input_seqs, input_seq,
+                              first_seq, front, started_at)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        *(*row.key, turn.number, key, turn.input_digest, codec.pack(seqs)),
+        *(seqs[-1] if seqs else None, turn.first_seq, turn.front, row.now),
     )
-    return turn
 
 
 def finish(tx: Transaction, row: Row, number: int, answer_seq: int) -> None:
@@ -59,5 +57,5 @@ def pin(tx: Transaction, row: Row, number: int, pins: Json) -> None:
 def _one(rows: list[Any]) -> TurnRow | None:
     if not rows:
         return None
-    *columns, pins = rows[0]
-    return TurnRow._make([*columns, codec.unpack(pins) if pins else {}])
+    *columns, seqs, pins = rows[0]
+    return TurnRow._make([*columns, codec.unpack(seqs), codec.unpack(pins) if pins else {}])

@@ -100,8 +100,9 @@ CREATE TABLE turns (
     number        BIGINT NOT NULL,
     key           {name},
     input_digest  {bytes},                  -- raw; tells a retry from a conflict
-    first_seq     BIGINT NOT NULL,
-    input_seq     BIGINT NOT NULL,          -- where its input ends
+    input_seqs    {bytes} NOT NULL,         -- some may have been in the log before it began
+    input_seq     BIGINT,                   -- the last of them
+    first_seq     BIGINT NOT NULL,          -- where its own writes begin
     answer_seq    BIGINT,                   -- NULL until it is finished
     front         BIGINT NOT NULL,
     started_at    BIGINT NOT NULL,
