@@ -2,13 +2,14 @@
 
 import gc
 import threading
+from pathlib import Path
 
 import pytest
 from support import processes
 from support.talk import exchanges, user
 
 from lastspoke import Memory, ModelError
-from lastspoke.recall.embedder import default_embedder
+from lastspoke.recall.embedder import default_embedder, download
 
 VECTORS = "SELECT COUNT(*) FROM vectors"
 QUEUE = "SELECT kind FROM work ORDER BY kind"
@@ -152,3 +153,22 @@ def test_without_the_embedder_there_is_one_warning_and_keywords_and_vectors_come
     memory = open_memory(**embedder)
     memory.flush()
     assert memory.user("ada").recall("Which vehicle?")[0].text == "I drive a red Toyota"
+
+
+def test_an_embedder_that_arrives_later_is_picked_up_by_the_running_process(
+    sqlite_url, embedder, tmp_path
+):
+    patient = """
+        from lastspoke.recall import embedder
+        with Memory(url) as memory:
+            memory.conversation(user="ada").append({"role": "user", "content": "I drive a Toyota"})
+            memory.flush()
+            assert memory.user("ada").recall("vehicle") == []
+            os.symlink(args[0], os.environ["HF_HUB_CACHE"])
+            embedder._RETRY_SECONDS = 0
+            memory.flush()
+            tell(memory.user("ada").recall("vehicle")[0].text)
+    """
+    env = {"HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "1"}
+    out, err = processes.run(patient, sqlite_url, Path(download()).parents[2], env=env)
+    assert (out, len(err.splitlines())) == ("I drive a Toyota\n", 1)

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -58,10 +59,10 @@ def test_installed_outside_the_checkout_the_demo_runs(source, venv, tmp_path):
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT, cwd=tmp_path)
         (package,) = tmp_path.glob("*.whl")
-    elif (ROOT / ".git").exists():
+    elif (ROOT / ".git").exists() and shutil.which("git"):
         package = f"git+{ROOT.as_uri()}"
     else:
-        pytest.skip("Installing from a git URL: this is not a git checkout.")
+        pytest.skip("Installing from a git URL: it needs git and a checkout.")
     pip, command = venv / "bin/pip", venv / "bin/lastspoke"
     run(pip, "uninstall", "--yes", "lastspoke", cwd=tmp_path)
     run(pip, "install", "--constraint", ROOT / "constraints.txt", package, cwd=tmp_path)

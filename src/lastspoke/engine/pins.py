@@ -18,7 +18,8 @@ class Pins:
         """What this query found earlier in the turn, if it was the last one searched for."""
         if self.data.get("query") != _digest(query):
             return None
-        return [(Place(*place), Signals(*signals)) for place, signals in self.data["recall"]]
+        known = len(Signals._fields)  # a newer release may have pinned more
+        return [(Place(*at), Signals(*signals[:known])) for at, signals in self.data["recall"]]
 
     def set_recall(self, query: str, found: Iterable[Found]) -> None:
         self.data["query"] = _digest(query)
