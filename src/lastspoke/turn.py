@@ -80,13 +80,9 @@ class Turn:
         """
         options = prompting.Options.read(self._engine.limits, query, extra, tools, budget)
         number = self._row().number
-        with self._engine.database.read() as tx:
-            row = self._scope.require(self._scope.find(tx))
-            turn = turns.by_number(tx, row, number)
-        assert turn is not None
-        draft, pins = prompting.draft_for_turn(self._scope, row, turn, options)
+        draft, pins = prompting.draft_for_turn(self._scope, number, options)
         with self._lock:
-            if self._lease and pins != turn.pins:
+            if self._lease and pins is not None:
                 with self._engine.database.write() as tx:
                     turns.pin(tx, self._hold(tx)[0], number, pins)
         return Context(draft, self._engine.limits)

@@ -45,8 +45,7 @@ class User:
     def briefing(self) -> str:
         """What a conversation that began now would be told about this user."""
         with self._engine.database.read() as tx:
-            owner = owners.find(tx, self._key)
-            return briefing_text(read_briefing(tx, owner.id)) if owner else ""
+            return briefing_text(read_briefing(tx, self._key))
 
     def recall(self, query: str, *, limit: int = 10) -> list[Hit]:
         """The user's past messages that best match, best first, however weak the match."""

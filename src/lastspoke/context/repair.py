@@ -81,6 +81,7 @@ class _Repairer:
         self.left_out: list[Piece] = []
         self._count, self._declared = count, declared
         self._used_ids: set[str] = set()
+        self._last_given: dict[str, str] = {}  # so that a repeated id need not retrace its renames
 
     def insert(self, message: Message, reason: str) -> Piece:
         return Piece("repair", message, message_tokens(message, self._count), "lastspoke", reason)
@@ -122,11 +123,12 @@ class _Repairer:
 
     def _valid_call(self, call: ToolCall) -> ToolCall:
         # A new id depends only on what comes before it, so it holds from one request to the next.
-        id = call.id
+        id = self._last_given.get(call.id, call.id)
         while id in self._used_ids or not _VALID_ID.fullmatch(id):
             digest = hashlib.sha256(json.dumps(id).encode()).hexdigest()[:16]
             id = f"call_{digest}"
         self._used_ids.add(id)
+        self._last_given[call.id] = id
         name = call.name
         if name not in self._declared:
             name = _NOT_IN_NAMES.sub("_", name)[:64] or "tool"

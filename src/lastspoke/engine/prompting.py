@@ -22,10 +22,9 @@ from lastspoke.messages.parts import Json
 from lastspoke.operation import Operation
 from lastspoke.recall.hit import Found, passage, why
 from lastspoke.recall.query import Query
-from lastspoke.store import conversations, log, owners
+from lastspoke.store import conversations, log, turns
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
-from lastspoke.store.turns import TurnRow
 
 _MOST_RECALLED = 25
 
@@ -79,15 +78,18 @@ def draft_for_conversation(
     return draft
 
 
-def draft_for_turn(scope: Scope, row: Row, turn: TurnRow, options: Options) -> tuple[Draft, Json]:
-    """The draft, and the turn's pins as they should now be. A finished turn stops at its answer."""
-    last_seq = turn.answer_seq - 1 if turn.answer_seq else row.last_seq
+def draft_for_turn(scope: Scope, number: int, options: Options) -> tuple[Draft, Json | None]:
+    """The draft, and the turn's pins if they have changed. A finished turn stops at its answer."""
     with scope.engine.database.read() as tx:
+        row = scope.require(scope.find(tx))
+        turn = turns.by_number(tx, row, number)
+        assert turn is not None
         front, first_seq = _read_front(tx, row, turn.front)
         places = [
             Place(row.number, seq) for seq in dict.fromkeys(turn.input_seqs) if seq >= first_seq
         ]
         stored = log.by_place(tx, row.owner, places)
+    last_seq = turn.answer_seq - 1 if turn.answer_seq else row.last_seq
     in_turn = InTurn(turn.number, [stored[place] for place in places if place in stored])
     records = _newest_first(scope, row, first_seq, last_seq, options)
     layout = _lay_out(scope, row, front, records, (), in_turn, options)
@@ -98,7 +100,8 @@ def draft_for_turn(scope: Scope, row: Row, turn: TurnRow, options: Options) -> t
     else:
         found = _search(scope, layout, query, Place(row.number, last_seq))
         pins.set_recall(query.text, found)
-    return pins.check_reasoning(_finish(layout, query, found), last_seq), pins.data
+    draft = pins.check_reasoning(_finish(layout, query, found), last_seq)
+    return draft, None if pins.data == turn.pins else pins.data
 
 
 def _lay_out(
@@ -121,8 +124,7 @@ def _as_if_created(scope: Scope) -> Operation[tuple[Front, list[Record]]]:
     """The front and the log, newest first, that the first write would give the conversation."""
     system = yield from scope.system()
     with scope.engine.database.read() as tx:
-        owner = owners.find(tx, scope.user)
-        briefing = read_briefing(tx, owner.id) if owner else []
+        briefing = read_briefing(tx, scope.user)
         history = scope.traced_history(tx)
     records, tokens = [], 0
     for seq, each in enumerate(history, 1):

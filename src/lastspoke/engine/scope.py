@@ -85,7 +85,7 @@ class Scope:
             tx,
             owner,
             self.id,
-            Front(system, read_briefing(tx, owner), opening.examples),
+            Front(system, read_briefing(tx, self.user), opening.examples),
             budget=opening.budget,
             learn=opening.learn,
             metadata=opening.metadata,
@@ -124,7 +124,9 @@ def check_system(value: object, what: str, limits: Limits) -> str:
     return text
 
 
-def read_briefing(tx: Transaction, owner: int) -> list[Quote]:
-    places = entries.latest_unfolded(tx, owner, 3 * BRIEFING_LINES)  # some may be repeats
-    records = log.by_place(tx, owner, places)
+def read_briefing(tx: Transaction, user: UserKey) -> list[Quote]:
+    if (owner := owners.find(tx, user)) is None:
+        return []
+    places = entries.latest_unfolded(tx, owner.id, 3 * BRIEFING_LINES)  # some may be repeats
+    records = log.by_place(tx, owner.id, places)
     return write_briefing(records[place] for place in places if place in records)

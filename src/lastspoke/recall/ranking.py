@@ -59,9 +59,10 @@ def rank(
     embedded = ~np.isnan(cosine)
 
     # A message that is not embedded yet is judged by its keywords alone.
-    meaning = _z(keywords.score)
+    wording = _z(keywords.score)
+    meaning = wording.copy()
     meaning[embedded] = _z(cosine[embedded])
-    base = _z(_KEYWORDS * _z(keywords.score) + _MEANING * meaning)
+    base = _z(_KEYWORDS * wording + _MEANING * meaning)
     named = [index.speakers[speaker] for speaker in query.named_speakers(index.speakers)]
     speaker = np.isin(index.speaker.values[rows], named)
     date = _date_match(query, index.time.values[rows])
