@@ -25,7 +25,7 @@ def run(url):
     return lambda function: asyncio.run(main(function))
 
 
-@pytest.mark.parametrize("name", ["Memory", "User", "Conversation", "Turn"])
+@pytest.mark.parametrize("name", ["Memory", "User", "Notebook", "Conversation", "Turn"])
 def test_the_async_faces_have_the_same_names_and_arguments(name):
     def surface(kind):
         return {
@@ -34,7 +34,7 @@ def test_the_async_faces_have_the_same_names_and_arguments(name):
             ]
             if callable(member)
             else "property"
-            for name, member in vars(kind).items()
+            for name, member in inspect.getmembers(kind)
             if not name.startswith("_") or (name, kind.__name__[-6:]) == ("__init__", "Memory")
         }
 

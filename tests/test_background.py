@@ -37,10 +37,10 @@ def test_with_no_language_model_learning_stays_queued_and_flush_succeeds(
     chat = memory.conversation(user="ada")
     chat.append(user("Hi there, Bob"))
     chat.end()
-    assert sql(QUEUE) == [("embed",), ("fold",)]
+    assert sql(QUEUE) == [("embed",), ("fold",), ("reflect",)]
     assert memory.flush() is True
-    assert (sql(QUEUE), sql(VECTORS)) == ([("fold",)], [(1,)])
-    assert sql("SELECT due_at FROM work") == sql("SELECT ended_at FROM conversations")
+    assert (sql(QUEUE), sql(VECTORS)) == ([("fold",), ("reflect",)], [(1,)])
+    assert sql("SELECT DISTINCT due_at FROM work") == sql("SELECT ended_at FROM conversations")
 
 
 def test_close_drains_and_what_is_left_stays_queued(open_memory, embedder, sql):

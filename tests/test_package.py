@@ -17,13 +17,16 @@ EXPORTS = """
     ConversationBusy ConversationInfo Explained Explanation Hit InvalidInput LastspokeError
     LimitExceeded Limits Media Memory Message ModelError NotFound Opaque OutcomeUnknown Reasoning
     StorageError Text ToolCall ToolResult Turn TurnLost User
+    AnthropicModel AsyncNotebook Citation Completion FailedJob FunctionModel Learning Learnings
+    Model Note Notebook OpenAIModel Profile ProfileVersion Reflection ReflectionRecord
+    ScriptedModel Spending Status Usage is_overflow
 """
 
 
 def test_the_exports():
-    assert lastspoke.__all__ == EXPORTS.split()
+    assert lastspoke.__all__ == sorted(EXPORTS.split())
     exported = [getattr(lastspoke, name) for name in lastspoke.__all__]
-    errors = [each for each in exported if issubclass(each, Exception)]
+    errors = [each for each in exported if isinstance(each, type) and issubclass(each, Exception)]
     assert len(errors) == 11
     assert all(issubclass(each, lastspoke.LastspokeError) for each in errors)
 

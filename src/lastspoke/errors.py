@@ -1,5 +1,22 @@
 """Every error that lastspoke raises. Each message names the cause and what to do next."""
 
+from typing import Literal, TypeAlias
+
+Failure: TypeAlias = Literal[
+    "timeout",
+    "throttled",
+    "quota",
+    "overflow",
+    "unavailable",
+    "rejected",
+    "refused",
+    "cut_off",
+    "empty",
+    "invalid",
+    "capped",
+    "failed",
+]
+
 
 class LastspokeError(Exception):
     """The root of all lastspoke errors."""
@@ -14,7 +31,7 @@ class LimitExceeded(InvalidInput):
 
 
 class NotFound(LastspokeError):
-    """The conversation or message does not exist."""
+    """The conversation, message or note does not exist."""
 
 
 class Conflict(LastspokeError):
@@ -38,7 +55,11 @@ class BudgetTooSmall(LastspokeError):
 
 
 class ModelError(LastspokeError):
-    """A model could not be loaded, or failed."""
+    """A model could not be loaded, or failed. `kind` says how."""
+
+    def __init__(self, message: str = "", *, kind: Failure = "failed") -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 class StorageError(LastspokeError):

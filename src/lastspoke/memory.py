@@ -2,15 +2,19 @@
 
 import copy
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import Any, Literal, Self
 
 from lastspoke.conversation import Conversation, conversation_id
 from lastspoke.engine.engine import Engine
-from lastspoke.engine.pending import prepare_all
+from lastspoke.engine.pending import prepare, prepare_all
+from lastspoke.engine.redaction import Redactor
 from lastspoke.engine.scope import DEFAULT_BUDGET, Opening, Scope, check_system
 from lastspoke.errors import InvalidInput
-from lastspoke.formats.read import MessageLike
+from lastspoke.formats.read import MessageLike, read_messages
+from lastspoke.learning.settings import Given, Profile, Reflection, read_given, read_retain
+from lastspoke.learning.status import Status, read_status
 from lastspoke.limits import (
     Limits,
     check_count,
@@ -22,12 +26,15 @@ from lastspoke.limits import (
     check_type,
 )
 from lastspoke.messages import codec
+from lastspoke.models.choice import ModelLike, read_model
+from lastspoke.models.model import Model
+from lastspoke.notebook import Notebook
 from lastspoke.operation import Operation, run
 from lastspoke.recall.embedder import DEFAULT_EMBEDDER, default_embedder
-from lastspoke.store import owners
+from lastspoke.store import owners, work
 from lastspoke.store.address import open_dialect
 from lastspoke.store.database import Database
-from lastspoke.store.owners import UserKey
+from lastspoke.store.owners import OwnerKey
 from lastspoke.user import User
 
 DEFAULT_URL = "lastspoke.db"
@@ -38,6 +45,10 @@ class Memory:
     """Connections, models and settings. Make one per process; threads may share it.
 
     Nothing is opened until first use. `url` is the path of a SQLite file or a postgresql:// URL.
+    `model` writes profiles, summaries and notes. `profile`, `reflection`, `retain` and
+    `daily_calls` are saved for the namespace: None leaves one as it is, and False turns it off.
+    `redact` changes text before it is stored.
+
     `embedder=None` recalls by keyword alone. `count_tokens` replaces the built-in estimate. With
     `background=False`, derived work runs only in `flush`. With `migrate=False`, an outdated schema
     is an error. `schema` and `pool_size` are for PostgreSQL; `timeout` bounds each wait for the
@@ -49,7 +60,13 @@ class Memory:
         url: str | os.PathLike[str] = DEFAULT_URL,
         *,
         namespace: str = "default",
+        model: ModelLike | None = None,
         embedder: str | None = DEFAULT_EMBEDDER,
+        profile: Profile | Literal[False] | None = None,
+        reflection: Reflection | Literal[False] | None = None,
+        retain: timedelta | Literal[False] | None = None,
+        daily_calls: int | Literal[False] | None = None,
+        redact: Callable[[str], str] | None = None,
         count_tokens: Callable[[str], int] | None = None,
         background: bool = True,
         migrate: bool = True,
@@ -66,18 +83,26 @@ class Memory:
             raise InvalidInput("count_tokens must be a function from text to a number of tokens.")
         check_type(migrate, bool, "migrate")
         self._namespace = check_id(namespace, "A namespace", limits)
+        self._given = read_given(profile, reflection, retain, daily_calls, limits)
         self._owns_engine = True
         dialect = open_dialect(
             url, schema=schema, pool_size=pool_size, timeout=timeout, create=migrate
         )
         self._engine = Engine(
             Database(dialect, migrate=migrate),
+            None if model is None else read_model(model),
             default_embedder if embedder else None,
             count_tokens,
+            Redactor(redact),
             limits,
             background=check_type(background, bool, "background"),
             cache_bytes=check_count(cache_bytes, "cache_bytes"),
         )
+        self._engine.namespaces.open(self._namespace, self._given, inherited=Given({}))
+
+    @property
+    def model(self) -> Model | None:
+        return self._engine.model
 
     def __enter__(self) -> Self:
         return self
@@ -94,30 +119,35 @@ class Memory:
         examples: MessageLike | None = None,
         history: MessageLike | None = None,
         budget: int = DEFAULT_BUDGET,
+        notebooks: Iterable[str] = (),
         learn: bool = True,
+        retain: timedelta | Literal[False] | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> Conversation:
         """A handle on one of the user's conversations; with no `id`, on a new one.
 
         The first write creates it and freezes the other arguments, and the user's briefing.
         `examples` show the model how to behave and `history` is talk to continue from; neither is
-        learned from. `learn=False` keeps what this handle writes out of briefings and recall.
+        learned from. `learn=False` keeps what this handle writes out of the profile, notes and
+        recall. Its recall also searches the `notebooks` named. `retain` after its last write, it is
+        forgotten.
         """
         limits = self._engine.limits
         metadata = check_json({} if metadata is None else metadata, "metadata", limits)
         check_size(codec.pack(check_type(metadata, dict, "metadata")), "metadata", limits)
-        shown, inherited = (
-            prepare_all(() if given is None else given, limits, learn=False)
-            for given in (examples, history)
-        )
+        if isinstance(notebooks, str) or not isinstance(notebooks, Iterable):
+            raise InvalidInput("notebooks must be a list of names.")
+        shown = read_messages(() if examples is None else examples, limits)
         system = "" if system is None else system
         opening = Opening(
             system=system if callable(system) else check_system(system, "system", limits),
-            examples=[each.message for each in shown],
-            history=inherited,
+            examples=[prepare(each, limits, learn=False).message for each in shown],
+            history=prepare_all(() if history is None else history, self._engine, learn=False),
             budget=check_count(budget, "budget", least=1),
             learn=check_type(learn, bool, "learn"),
-            metadata=metadata,
+            metadata=self._engine.redact.json(metadata),
+            notebooks=list(dict.fromkeys(self.notebook(name).name for name in notebooks)),
+            retain=None if retain is None else read_retain(retain),
         )
         return Conversation(
             Scope(self._engine, self._key(user), conversation_id(id, limits), opening)
@@ -126,20 +156,50 @@ class Memory:
     def user(self, id: str) -> User:
         return User(self._engine, self._key(id))
 
+    def notebook(self, name: str) -> Notebook:
+        """Notes shared with every conversation that names this notebook in its `notebooks`."""
+        name = check_id(name, "A notebook's name", self._engine.limits)
+        return Notebook(self._engine, OwnerKey(self._namespace, name, "notebook"))
+
     def users(self, *, limit: int | None = None, after: str | None = None) -> list[User]:
         """In order of id. For the next page, pass the last one's id as `after`."""
         limit = check_optional_count(limit, "limit")
         after = "" if after is None else check_id(after, "after", self._engine.limits)
         with self._engine.database.read() as tx:
             ids = owners.list_users(tx, self._namespace, after, limit)
-        return [User(self._engine, UserKey(self._namespace, id)) for id in ids]
+        return [User(self._engine, OwnerKey(self._namespace, id)) for id in ids]
 
-    def namespace(self, name: str) -> "Memory":
-        """Another namespace on the same connections. Closing it leaves them open."""
+    def namespace(
+        self,
+        name: str,
+        *,
+        profile: Profile | Literal[False] | None = None,
+        reflection: Reflection | Literal[False] | None = None,
+        retain: timedelta | Literal[False] | None = None,
+        daily_calls: int | Literal[False] | None = None,
+    ) -> "Memory":
+        """Another namespace on the same connections. Closing it leaves them open.
+
+        Where it has no setting of its own, saved or given here, it takes this memory's.
+        """
+        own = read_given(profile, reflection, retain, daily_calls, self._engine.limits)
         other = copy.copy(self)
         other._namespace = check_id(name, "A namespace", self._engine.limits)
         other._owns_engine = False
+        self._engine.namespaces.open(other._namespace, own, inherited=self._given)
         return other
+
+    def status(self) -> Status:
+        """How this namespace's background work stands, what failed, and what it has spent."""
+        with self._engine.database.read() as tx:
+            return read_status(tx, self._namespace)
+
+    def retry(self) -> int:
+        """Makes this namespace's failed jobs due now, for any worker. Gives their number."""
+        with self._engine.write(self._namespace) as tx:
+            failed = work.retry(tx, self._namespace)
+        self._engine.worker.wake()
+        return failed
 
     def flush(self, timeout: float | None = None) -> bool:
         """Runs the derived work that is due. Raises if some fails; False if time ran out."""
@@ -149,11 +209,13 @@ class Memory:
         """Finishes background work for up to `timeout` seconds. What is left stays queued."""
         run(self._close(timeout))
 
-    def _key(self, user: str) -> UserKey:
-        return UserKey(self._namespace, check_id(user, "A user id", self._engine.limits))
+    def _key(self, user: str) -> OwnerKey:
+        return OwnerKey(self._namespace, check_id(user, "A user id", self._engine.limits))
 
     def _flush(self, timeout: float | None) -> Operation[bool]:
-        return self._engine.worker.flush(_optional_seconds(timeout))
+        seconds = _optional_seconds(timeout)
+        self._engine.namespaces.save(self._namespace)
+        return (yield from self._engine.worker.flush(seconds))
 
     def _close(self, timeout: float | None) -> Operation[None]:
         if self._owns_engine:

@@ -5,9 +5,11 @@ seconds to pause, or an application's function whose result it needs. `run` driv
 calling thread; `lastspoke.aio` drives the same generator without holding a thread while it waits.
 """
 
+import asyncio
 import inspect
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
@@ -22,6 +24,17 @@ Operation: TypeAlias = Generator[Request, object, T]
 
 # Set by an async caller for the thread that works for it.
 cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
+event_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("event_loop", default=None)
+
+
+class Call(ABC):
+    """A request that has a way to be awaited, as well as to be called."""
+
+    @abstractmethod
+    def __call__(self) -> object: ...
+
+    @abstractmethod
+    async def awaited(self) -> object: ...
 
 
 def stop_if_cancelled() -> None:

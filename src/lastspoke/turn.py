@@ -79,8 +79,8 @@ class Turn:
         Recall runs once and is pinned, so that later calls and other instances show the same.
         """
         options = prompting.Options.read(self._engine.limits, query, extra, tools, budget)
-        number = self._row().number
-        draft, pins = prompting.draft_for_turn(self._scope, number, options)
+        key, number = self._entry().conversation, self._row().number
+        draft, pins = prompting.draft_for_turn(self._scope, key, number, options)
         with self._lock:
             if self._lease and pins is not None:
                 with self._engine.database.write() as tx:
@@ -126,7 +126,7 @@ class Turn:
             self._engine.leases.release(lease)
 
     def _prepare(self, given: object) -> list[Pending]:
-        return prepare_all(given, self._engine.limits, role="assistant", learn=self._attempt.learn)
+        return prepare_all(given, self._engine, role="assistant", learn=self._attempt.learn)
 
     def _write(self, batch: Sequence[Pending], *, finish: bool) -> list[Message]:
         number = self._row().number
@@ -158,9 +158,12 @@ class Turn:
         return row, self._lease
 
     def _row(self) -> TurnRow:
+        return self._entry().turn
+
+    def _entry(self) -> Entered:
         if self._entered is None:
             raise InvalidInput("Enter the turn first: `with chat.turn(...) as turn:`.")
-        return self._entered.turn
+        return self._entered
 
     def _note(self, stored: Sequence[Message]) -> None:
         self._written = self._written | {message.seq: message for message in stored}

@@ -1,29 +1,32 @@
-"""A user: the owner of conversations, and the bounds of recall."""
+"""A user: the owner of conversations, one profile and notes."""
 
 from lastspoke.context.quotes import briefing_text
 from lastspoke.conversation import Conversation
-from lastspoke.engine.engine import Engine
-from lastspoke.engine.scope import Scope, read_briefing
-from lastspoke.limits import check_count, check_id, check_optional_count, check_type
-from lastspoke.messages.message import speech
-from lastspoke.recall.hit import Hit, why
-from lastspoke.recall.query import Query
-from lastspoke.store import conversations, owners
-from lastspoke.store.owners import UserKey
+from lastspoke.engine import forgetting, merging
+from lastspoke.engine.briefing import read_briefing
+from lastspoke.engine.leases import wait_for_lease
+from lastspoke.engine.scope import Scope
+from lastspoke.errors import InvalidInput, LimitExceeded
+from lastspoke.learning import profile
+from lastspoke.learning.profile import ProfileVersion
+from lastspoke.learning.settings import Profile, settings_of
+from lastspoke.limits import check_id, check_optional_count, check_seconds, check_type
+from lastspoke.notebook import NoteKeeper
+from lastspoke.operation import Operation, run, stop_if_cancelled
+from lastspoke.store import conversations, owners, profiles, work
+from lastspoke.store.dialect import Transaction
+from lastspoke.store.profiles import Version
 
 
-class User:
+class User(NoteKeeper):
     """A handle, from `Memory.user`. An unknown user reads as empty."""
-
-    def __init__(self, engine: Engine, key: UserKey) -> None:
-        self._engine, self._key = engine, key
 
     def __repr__(self) -> str:
         return f"<User {self.id!r}>"
 
     @property
     def id(self) -> str:
-        return self._key.user
+        return self._key.name
 
     def conversations(
         self, *, limit: int | None = None, after: str | None = None, newest_first: bool = False
@@ -47,15 +50,63 @@ class User:
         with self._engine.database.read() as tx:
             return briefing_text(read_briefing(tx, self._key))
 
-    def recall(self, query: str, *, limit: int = 10) -> list[Hit]:
-        """The user's past messages that best match, best first, however weak the match."""
-        asked, limit = Query.read(check_type(query, str, "query")), check_count(limit, "limit")
-        if not limit or not query.strip():
-            return []
-        found = self._engine.searcher.search(self._key, asked, limit)
-        self._engine.worker.start()
-        hits = []
-        for record, signals in found:
-            text = speech(record.message)
-            hits.append(Hit(text, signals.score, why(asked, text, signals), record.message))
-        return hits
+    def profile(self) -> str:
+        with self._engine.database.read() as tx:
+            owner = owners.find(tx, self._key)
+            version = profiles.latest(tx, owner.id) if owner else None
+        return version.text if version else ""
+
+    def profile_history(self) -> list[ProfileVersion]:
+        """Every version, oldest first."""
+        with self._engine.database.read() as tx:
+            owner = owners.find(tx, self._key)
+            return profile.history(tx, owner.id) if owner else []
+
+    def set_profile(self, text: str) -> None:
+        """Adds a version in these words. It beats any that a model is writing now."""
+        text = self._engine.redact.text(check_type(text, str, "text"))
+        with self._engine.write(self._key.namespace) as tx:
+            cap = (settings_of(tx, self._key.namespace).profile or Profile()).max_chars
+            if len(text) > cap:
+                raise LimitExceeded(
+                    f"The profile has {len(text):,} characters and the cap is {cap:,}. "
+                    "Shorten it, or pass Memory(profile=Profile(max_chars=...))."
+                )
+            owner = owners.lock_or_create(tx, self._key)
+            stop_if_cancelled()
+            profiles.add(tx, owner.id, Version(text, as_of=work.now(tx)))
+
+    def merge(self, other: "User | str", *, wait: float = 30.0) -> dict[str, str]:
+        """Takes over all of another user's memory, once none of their turns is running.
+
+        Gives the id that each of their conversations has now: a new one where this user had it too.
+        """
+        return run(self._merge(other, wait))
+
+    def forget(self) -> bool:
+        """Erases the user, and what notebooks learned from them. False if they were not there."""
+
+        def erase(tx: Transaction, owner: int) -> bool:
+            forgetting.forget_user(tx, owner)
+            return True
+
+        return self._engine.forget(self._key, erase)
+
+    def _merge(self, other: "User | str", wait: float) -> Operation[dict[str, str]]:
+        if isinstance(other, User):
+            guest = other._key
+        else:
+            guest = self._key._replace(name=check_id(other, "A user id", self._engine.limits))
+        if guest == self._key or guest.namespace != self._key.namespace:
+            raise InvalidInput("merge() takes another user of the same namespace.")
+
+        def attempt() -> Operation[dict[str, str]]:
+            yield from ()
+            with self._engine.write(self._key.namespace) as tx:
+                ids = merging.merge(tx, self._key, guest, wait)
+                stop_if_cancelled()
+            self._engine.searcher.drop(guest)
+            self._engine.worker.wake()
+            return ids
+
+        return wait_for_lease(attempt, check_seconds(wait, "wait"))

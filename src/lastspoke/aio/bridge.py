@@ -10,17 +10,18 @@ import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from lastspoke.operation import Operation, cancellation
+from lastspoke.operation import Call, Operation, cancellation, event_loop
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    cancelled = threading.Event()
+    cancelled, loop = threading.Event(), asyncio.get_running_loop()
 
     def work() -> T:
         cancellation.set(cancelled)  # in this call's own copy of the context
+        event_loop.set(loop)
         return function(*args, **kwargs)
 
     try:
@@ -68,6 +69,8 @@ async def even_if_cancelled(function: Callable[[], None]) -> None:
 
 
 async def _call(function: Callable[[], object]) -> object:
+    if isinstance(function, Call):
+        return await function.awaited()
     result = (
         function() if inspect.iscoroutinefunction(function) else await asyncio.to_thread(function)
     )

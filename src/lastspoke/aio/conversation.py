@@ -1,12 +1,14 @@
 """`Conversation`, awaited."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from lastspoke.aio.bridge import drive, in_thread
 from lastspoke.aio.turn import AsyncTurn
 from lastspoke.context.context import Context
 from lastspoke.conversation import Conversation, ConversationInfo
 from lastspoke.formats.read import MessageLike
+from lastspoke.learning.learnings import ReflectionRecord
 from lastspoke.messages.message import Message
 
 
@@ -81,3 +83,20 @@ class AsyncConversation:
 
     async def end(self, *, wait: float = 30.0) -> None:
         await drive(self._chat._end(wait))
+
+    async def summarize(self) -> str:
+        return await drive(self._chat._summarize())
+
+    async def reflect(
+        self, *, prompt: str | None = None, schema: type | None = None, into: str | None = None
+    ) -> Any:
+        return await drive(self._chat._reflect(prompt, schema, into))
+
+    async def reflections(self) -> list[ReflectionRecord]:
+        return await in_thread(self._chat.reflections)
+
+    async def forget(self) -> bool:
+        return await in_thread(self._chat.forget)
+
+    async def forget_message(self, id: str) -> bool:
+        return await in_thread(self._chat.forget_message, id)

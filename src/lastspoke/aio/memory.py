@@ -1,58 +1,40 @@
-"""`Memory` and `User`, awaited."""
+"""`Memory`, awaited."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from copy import copy
-from typing import Any, Self, cast
+from datetime import timedelta
+from typing import Any, Literal, Self, cast
 
 from lastspoke.aio.bridge import drive, in_thread
 from lastspoke.aio.conversation import AsyncConversation
+from lastspoke.aio.user import AsyncNotebook, AsyncUser
 from lastspoke.engine.scope import DEFAULT_BUDGET
 from lastspoke.formats.read import MessageLike
+from lastspoke.learning.settings import Profile, Reflection
+from lastspoke.learning.status import Status
 from lastspoke.limits import Limits
 from lastspoke.memory import DEFAULT_CACHE_BYTES, DEFAULT_URL, Memory
+from lastspoke.models.choice import ModelLike
+from lastspoke.models.model import Model
 from lastspoke.recall.embedder import DEFAULT_EMBEDDER
-from lastspoke.recall.hit import Hit
-from lastspoke.user import User
-
-
-class AsyncUser:
-    """See `User`."""
-
-    def __init__(self, user: User) -> None:
-        self._user = user
-
-    def __repr__(self) -> str:
-        return f"<AsyncUser {self.id!r}>"
-
-    @property
-    def id(self) -> str:
-        return self._user.id
-
-    async def conversations(
-        self, *, limit: int | None = None, after: str | None = None, newest_first: bool = False
-    ) -> list[AsyncConversation]:
-        chats = await in_thread(
-            self._user.conversations, limit=limit, after=after, newest_first=newest_first
-        )
-        return list(map(AsyncConversation, chats))
-
-    async def briefing(self) -> str:
-        return await in_thread(self._user.briefing)
-
-    async def recall(self, query: str, *, limit: int = 10) -> list[Hit]:
-        return await in_thread(self._user.recall, query, limit=limit)
 
 
 class AsyncMemory:
-    """See `Memory`. What does I/O is awaited, and `system` may be a coroutine function."""
+    """See `Memory`. What does I/O is awaited. `system` and `model` may be coroutine functions."""
 
     def __init__(
         self,
         url: str | os.PathLike[str] = DEFAULT_URL,
         *,
         namespace: str = "default",
+        model: ModelLike | None = None,
         embedder: str | None = DEFAULT_EMBEDDER,
+        profile: Profile | Literal[False] | None = None,
+        reflection: Reflection | Literal[False] | None = None,
+        retain: timedelta | Literal[False] | None = None,
+        daily_calls: int | Literal[False] | None = None,
+        redact: Callable[[str], str] | None = None,
         count_tokens: Callable[[str], int] | None = None,
         background: bool = True,
         migrate: bool = True,
@@ -65,7 +47,13 @@ class AsyncMemory:
         self._memory = Memory(
             url,
             namespace=namespace,
+            model=model,
             embedder=embedder,
+            profile=profile,
+            reflection=reflection,
+            retain=retain,
+            daily_calls=daily_calls,
+            redact=redact,
             count_tokens=count_tokens,
             background=background,
             migrate=migrate,
@@ -75,6 +63,10 @@ class AsyncMemory:
             limits=limits,
             cache_bytes=cache_bytes,
         )
+
+    @property
+    def model(self) -> Model | None:
+        return self._memory.model
 
     async def __aenter__(self) -> Self:
         return self
@@ -91,7 +83,9 @@ class AsyncMemory:
         examples: MessageLike | None = None,
         history: MessageLike | None = None,
         budget: int = DEFAULT_BUDGET,
+        notebooks: Iterable[str] = (),
         learn: bool = True,
+        retain: timedelta | Literal[False] | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> AsyncConversation:
         chat = self._memory.conversation(
@@ -101,7 +95,9 @@ class AsyncMemory:
             examples=examples,
             history=history,
             budget=budget,
+            notebooks=notebooks,
             learn=learn,
+            retain=retain,
             metadata=metadata,
         )
         return AsyncConversation(chat)
@@ -109,13 +105,32 @@ class AsyncMemory:
     def user(self, id: str) -> AsyncUser:
         return AsyncUser(self._memory.user(id))
 
+    def notebook(self, name: str) -> AsyncNotebook:
+        return AsyncNotebook(self._memory.notebook(name))
+
     async def users(self, *, limit: int | None = None, after: str | None = None) -> list[AsyncUser]:
         return list(map(AsyncUser, await in_thread(self._memory.users, limit=limit, after=after)))
 
-    def namespace(self, name: str) -> "AsyncMemory":
+    def namespace(
+        self,
+        name: str,
+        *,
+        profile: Profile | Literal[False] | None = None,
+        reflection: Reflection | Literal[False] | None = None,
+        retain: timedelta | Literal[False] | None = None,
+        daily_calls: int | Literal[False] | None = None,
+    ) -> "AsyncMemory":
         other = copy(self)
-        other._memory = self._memory.namespace(name)
+        other._memory = self._memory.namespace(
+            name, profile=profile, reflection=reflection, retain=retain, daily_calls=daily_calls
+        )
         return other
+
+    async def status(self) -> Status:
+        return await in_thread(self._memory.status)
+
+    async def retry(self) -> int:
+        return await in_thread(self._memory.retry)
 
     async def flush(self, timeout: float | None = None) -> bool:
         return await drive(self._memory._flush(timeout))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import date, datetime, timedelta
 
 from rich import box
 from rich.console import Console
@@ -18,6 +18,16 @@ from lastspoke.messages.terminal import printable
 
 _PIPED_WIDTH = 140
 _CELL_CHARS = 2000
+_NUMBERS = (
+    "seq",
+    "tokens",
+    "score",
+    "messages",
+    "calls",
+    "tokens in",
+    "of them cached",
+    "tokens out",
+)
 
 
 def _console() -> Console:
@@ -30,7 +40,11 @@ def say(text: str, style: str = "") -> None:
 
 def print_json(value: object) -> None:
     # ASCII only, so that every control character is escaped.
-    print(json.dumps(value, indent=2, default=datetime.isoformat))
+    print(json.dumps(value, indent=2, default=_plain))
+
+
+def _plain(value: date | timedelta) -> object:
+    return value.total_seconds() if isinstance(value, timedelta) else value.isoformat()
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str) -> None:
@@ -42,7 +56,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, emp
         Column(
             header,
             overflow="fold",
-            justify="right" if header in ("seq", "tokens", "score", "messages") else "left",
+            justify="right" if header in _NUMBERS else "left",
         )
         for header in headers
     ]

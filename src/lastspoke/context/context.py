@@ -72,6 +72,10 @@ class Context:
         messages = check_optional_count(max_messages, "max_messages", least=1) or math.inf
         return Context(edits.truncate(self._draft, tokens, messages, "truncated"), self._limits)
 
+    def smaller(self) -> "Context":
+        """About two thirds of the size, for when a provider says that the prompt is too long."""
+        return Context(edits.shrink(self._draft, self.tokens * 2 // 3), self._limits)
+
     def copy(
         self,
         *,

@@ -1,4 +1,4 @@
-"""What `copy`, `truncate` and `merge` do to a draft."""
+"""What `copy`, `truncate`, `smaller` and `merge` do to a draft."""
 
 import heapq
 import math
@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
+from lastspoke.context.clip import squeeze_turn
 from lastspoke.context.dialogue import dialogue_piece
 from lastspoke.context.draft import Draft
 from lastspoke.context.piece import BESIDE_INPUT, DIALOGUE, INSTRUCTIONS, Layer, Piece, total
@@ -51,6 +52,23 @@ def truncate(draft: Draft, max_tokens: int, max_messages: float, reason: str) ->
     shorter = _shed(draft, lambda d: d.tokens <= d.budget.tokens, reason, for_tokens=True)
     if shorter.tokens > draft.budget.tokens:
         raise draft.budget.too_small(total(shorter.repaired.pieces))
+    return shorter
+
+
+def shrink(draft: Draft, tokens: int) -> Draft:
+    """As `truncate`, but the summary may go, and this turn's calls are at least named."""
+    reason, budget = "left out to make it smaller", draft.budget
+    fixed = [piece for piece in draft.pieces if piece.layer in ("system", "input")]
+    room = tokens - total(fixed) - total(budget.tool_pieces)
+    own = [piece for piece in draft.pieces if piece.layer in ("turn", "added")]
+    turn, dropped = squeeze_turn(own, room // 2, budget.count)
+    rest = [piece for piece in draft.pieces if piece.layer not in ("turn", "added")]
+    draft = replace(draft, pieces=rest + turn, left_out=[*draft.left_out, *dropped])
+    if total(p for p in draft.pieces if p.layer == "summary") > room // 3:
+        draft = without(draft, lambda piece: piece.layer == "summary", reason)
+    shorter = truncate(draft.without_reasoning(), tokens, math.inf, reason)
+    if sum(piece.layer in ("turn", "added") for piece in shorter.pieces) < len(turn):
+        raise replace(budget, tokens=tokens).too_small(total([*fixed, *turn]))
     return shorter
 
 

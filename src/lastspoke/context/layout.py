@@ -1,8 +1,9 @@
 """Shares a budget among the layers.
 
 The system prompt, tool schemas and input come first and are never dropped. Then, in order: room
-for the turn so far, the briefing, examples, `extra`, room for recall, and the window. Recall gets
-a fixed allowance whether or not it uses it, so that what it finds never moves the window's cut.
+for the turn so far, the briefing, examples, the summary, `extra`, room for recall, and the window.
+Recall gets a fixed allowance whether or not it uses it, so that what it finds never moves the
+window's cut.
 """
 
 from bisect import bisect_left
@@ -13,7 +14,7 @@ from lastspoke.context.clip import SMALLEST_CLIP, clip_text, squeeze_turn
 from lastspoke.context.dialogue import Dialogue, dialogue_piece
 from lastspoke.context.draft import PROMPT_CHANGED, Budget, Draft, drop_reasoning
 from lastspoke.context.piece import Layer, Piece, line_piece, message_piece, opening_piece, total
-from lastspoke.context.quotes import Quote
+from lastspoke.context.quotes import Quote, Summary
 from lastspoke.context.window import Window, fill_window
 from lastspoke.messages import blocks
 from lastspoke.messages.message import Message, Place, has_reasoning, say, speech
@@ -53,7 +54,9 @@ class Layout:
         budget: Budget,
         *,
         searches: bool,
+        summaries: Sequence[Summary | None] = (None,),
     ) -> None:
+        """Takes the first of `summaries` that leaves room for all talk after it, or the last."""
         self._dialogue, self._budget, self._count = dialogue, budget, budget.count
         self._extra = [blocks.contain(text) for text in extra if text.strip()]
         self._searches = searches or dialogue.wants_reply
@@ -63,12 +66,17 @@ class Layout:
             if front.system.strip()
             else []
         )
-        self._briefing = [self._line("briefing", each) for each in front.briefing]
+        self._briefing = front.briefing
         self._examples = [
             dialogue_piece("examples", each, budget.tokens, budget.count) for each in front.examples
         ]
         self._room = budget.tokens - total(budget.tool_pieces) - total(self._system)
-        self._plan = self._without_stale_reasoning(self._fit(dialogue.turn))
+        for summary in summaries:
+            self.summary = summary
+            plan = self._fit(dialogue.turn)
+            if not plan.window.left_out:
+                break
+        self._plan = self._without_stale_reasoning(plan)
 
     @property
     def query(self) -> str:
@@ -87,7 +95,7 @@ class Layout:
     def finish(self, best_first: Sequence[Quote], notes: Sequence[Piece] = ()) -> Draft:
         """Adds the recalled lines that fit, in time order. `notes` say what else was left out."""
         plan = self._plan
-        order = {each.source: (each.time, each.said_at) for each in best_first}
+        order = {each.source: (each.time, each.said_at or ()) for each in best_first}
         candidates = [self._line("recall", each) for each in best_first]
         kept, dropped = self._block("recall", candidates, plan.recall_room)
         kept[1:] = sorted(kept[1:], key=lambda piece: order[piece.source])
@@ -113,16 +121,15 @@ class Layout:
         held = min(total(turn), room // 2)
         room -= held
 
-        # Newest first, so that the oldest lines are the ones to go.
-        briefing, left_out = self._block(
-            "briefing", self._briefing[::-1], min(room, self._room // 3)
-        )
-        briefing[1:] = reversed(briefing[1:])
+        briefing, left_out = self._briefing_lines(min(room, self._room // 3))
         room -= total(briefing)
         examples = self._leading_examples(room)
         left_out += (p.because("does not fit the budget") for p in self._examples[len(examples) :])
         room -= total(examples)
         steady = self._room - total(briefing) - total(examples)  # the same from turn to turn
+        summary, dropped = self._summary_lines(min(room, steady // 3))
+        left_out += dropped
+        room -= total(summary)
 
         extra, dropped = self._block("extra", self._extra_lines(room), room)
         left_out += dropped
@@ -135,15 +142,47 @@ class Layout:
 
         turn, dropped = squeeze_turn(turn, room, self._count)
         window = fill_window(
-            self._dialogue.past, room - total(turn), (steady - allowance) // 2, self._count
+            self._dialogue.past,
+            room - total(turn),
+            (steady - allowance) // 2,
+            self._count,
+            start=self.summary.window_seq if self.summary and summary else 0,
         )
         inputs = self._dialogue.input
         return _Plan(
-            before_recall=[*self._system, *briefing, *examples, *window.pieces, *inputs[:-1]],
+            before_recall=[
+                *self._system,
+                *briefing,
+                *examples,
+                *summary,
+                *window.pieces,
+                *inputs[:-1],
+            ],
             after_recall=[*extra, *inputs[-1:], *turn],
             left_out=left_out + window.left_out + dropped,
             recall_room=recall_room,
             window=window,
+        )
+
+    def _briefing_lines(self, room: int) -> tuple[list[Piece], list[Piece]]:
+        """The oldest of the user's words are the first to go, and the profile the last."""
+        learned = [self._line("briefing", each) for each in self._briefing if not each.said_at]
+        said = [self._line("briefing", each) for each in self._briefing if each.said_at]
+        kept, dropped = self._block("briefing", learned + said[::-1], room)
+        kept[1:] = sorted(kept[1:], key=(learned + said).index)
+        return kept, dropped
+
+    def _summary_lines(self, room: int) -> tuple[list[Piece], list[Piece]]:
+        if not (self.summary and self.summary.text):
+            return [], []
+        whole = blocks.quote(self.summary.text)
+        space = room - opening_piece("summary", self._count).tokens - JOIN_TOKENS
+        text = clip_text(whole, max(space, SMALLEST_CLIP), self._count)
+        reason = f"stands for the messages up to #{self.summary.through_seq}"
+        reason += "" if text == whole else "; clipped to fit"
+        source = f"summary {self.summary.number}"
+        return self._block(
+            "summary", [line_piece("summary", text, self._count, source, reason)], room
         )
 
     def _leading_examples(self, room: int) -> list[Piece]:

@@ -31,7 +31,12 @@ DIALOGUE: tuple[Layer, ...] = ("handoff", "window", "input", "turn", "added")
 BESIDE_INPUT: tuple[Layer, ...] = ("recall", "extra")
 
 # The pieces of these layers are lines of one block, whose first line is its opening.
-_BLOCKS = {"briefing": blocks.BRIEFING, "recall": blocks.MEMORY, "extra": blocks.EXTRA}
+_BLOCKS = {
+    "briefing": blocks.BRIEFING,
+    "summary": blocks.SUMMARY,
+    "recall": blocks.MEMORY,
+    "extra": blocks.EXTRA,
+}
 
 
 @dataclass(frozen=True, slots=True)

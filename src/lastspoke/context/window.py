@@ -41,7 +41,12 @@ def find_exchanges(log: Sequence[tuple[Record, Piece]]) -> list[Exchange]:
     return exchanges
 
 
-def fill_window(exchanges: Sequence[Exchange], room: int, spacing: int, count: Counter) -> Window:
+def fill_window(
+    exchanges: Sequence[Exchange], room: int, spacing: int, count: Counter, *, start: int = 0
+) -> Window:
+    """`start` is the seq before which a summary stands in."""
+    if start:
+        exchanges = [each for each in exchanges if each.pieces[-1].message.seq >= start]
     cut = _choose_cut(exchanges, room, spacing)
     pieces = [piece for exchange in exchanges[cut:] for piece in exchange.pieces]
     left_out: list[Piece] = []
@@ -57,10 +62,13 @@ def fill_window(exchanges: Sequence[Exchange], room: int, spacing: int, count: C
             squeezed = {piece.message.seq for piece in large if piece not in kept}
             cut, pieces, left_out = cut - 1, kept + pieces, dropped
     if not cut:
-        return Window(pieces, left_out, 0, squeezed)
+        return Window(pieces, left_out, start, squeezed)
     older = exchanges[cut - 1]
     tokens, last = older.tokens_before + total(older.pieces), older.pieces[-1]
     reason = "older than the window; there is no summary yet, so what was said is left to recall"
+    if start:
+        tokens -= exchanges[0].tokens_before
+        reason = "older than the window and not in the summary yet, so it is left to recall"
     note = Piece("window", say("user", ""), tokens, f"up to {last.source}", reason)
     return Window(pieces, [note, *left_out], last.message.seq + 1, squeezed)
 

@@ -1,42 +1,84 @@
 """What all the handles of one memory share."""
 
 import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from numbers import Integral
 
 from lastspoke.engine.leases import LeaseKeeper
-from lastspoke.errors import InvalidInput, LastspokeError
+from lastspoke.engine.redaction import Redactor
+from lastspoke.engine.retention import Retention
+from lastspoke.errors import InvalidInput, LastspokeError, ModelError
 from lastspoke.formats.common import sendable
 from lastspoke.learning.embedding import Embedding
-from lastspoke.learning.worker import Worker, logger
+from lastspoke.learning.job import Task, logger
+from lastspoke.learning.learner import Learner
+from lastspoke.learning.settings import Namespaces
+from lastspoke.learning.worker import Worker
 from lastspoke.limits import Limits
 from lastspoke.messages.tokens import Counter, estimate_tokens
-from lastspoke.operation import Operation
+from lastspoke.models.model import Model
+from lastspoke.operation import Operation, stop_if_cancelled
 from lastspoke.recall.embedder import Embedder
 from lastspoke.recall.search import Searcher
+from lastspoke.store import owners
 from lastspoke.store.database import Database
+from lastspoke.store.dialect import Transaction
+from lastspoke.store.owners import OwnerKey
 
 
 class Engine:
     def __init__(
         self,
         database: Database,
+        model: Model | None,
         embedder: Embedder | None,
         count_tokens: Counter | None,
+        redact: Redactor,
         limits: Limits,
         *,
         background: bool,
         cache_bytes: int,
     ) -> None:
-        self.database, self.limits = database, limits
+        self.database, self.model, self.redact, self.limits = database, model, redact, limits
         self.count = _checked(count_tokens) if count_tokens else estimate_tokens
         self.searcher = Searcher(database, embedder, cache_bytes)
         self.leases = LeaseKeeper(database)
-        self.worker = Worker(
-            database, [Embedding(embedder)] if embedder else [], background=background
-        )
+        self.namespaces = Namespaces(database)
+        self._learner = Learner(database, model, self.namespaces) if model else None
+        tasks: list[Task | None] = [
+            self._learner,
+            Embedding(database, embedder) if embedder else None,
+        ]
+        chores = partial(_do_chores, self.namespaces, Retention(database))
+        self.worker = Worker(database, list(filter(None, tasks)), chores, background=background)
         self._closing = False
-        # So that a memory that is dropped without `close` does not leave its thread behind.
-        weakref.finalize(self, self.worker.stop)
+        # So that a memory that is dropped without `close` does not leave its threads behind.
+        weakref.finalize(self, self.worker.abort)
+
+    @property
+    def learner(self) -> Learner:
+        if self._learner is None:
+            raise ModelError('This needs a language model. Pass Memory(model="openai:NAME").')
+        return self._learner
+
+    def write(self, namespace: str) -> AbstractContextManager[Transaction]:
+        """A write in a namespace, before which its settings are saved."""
+        self.namespaces.save(namespace)
+        return self.database.write()
+
+    def forget(self, key: OwnerKey, erase: Callable[[Transaction, int], bool]) -> bool:
+        """Runs `erase` under the owner's lock. It says whether it found anything."""
+        with self.write(key.namespace) as tx:
+            owner = owners.find(tx, key, lock=True)
+            stop_if_cancelled()
+            if found := bool(owner and erase(tx, owner.id)):
+                self.database.mark_for_wiping(tx)
+        self.searcher.drop(key)
+        self.database.wipe()  # also if nothing was found, as this may be a retry
+        self.worker.wake()
+        return found
 
     def close(self, timeout: float | None) -> Operation[None]:
         if self._closing:
@@ -45,14 +87,20 @@ class Engine:
         try:
             self.worker.stop()
             if self.worker.started:
-                self.worker.join(5 if timeout is None else min(timeout, 5))
-                yield from self.worker.flush(timeout, wait_for_others=False)
+                yield from self.worker.flush(timeout, closing=True)
         except LastspokeError as error:
             # Nothing is lost, and raising would hide the error that may be ending the `with`.
             logger.warning("Closing with work still queued: %s", error)
         finally:
+            self.worker.abort()
+            self.worker.join(5)
             self.leases.release_all()
             self.database.close()
+
+
+def _do_chores(namespaces: Namespaces, retention: Retention, at_once: bool) -> None:
+    namespaces.save_own()  # first, or an old retention period would be the one applied
+    retention.sweep(at_once=at_once)
 
 
 def _checked(count: Counter) -> Counter:

@@ -26,6 +26,7 @@ class Attempt(NamedTuple):
 
 
 class Entered(NamedTuple):
+    conversation: tuple[int, int]
     turn: TurnRow
     written: list[Message]
     resumed: bool
@@ -35,13 +36,13 @@ class Entered(NamedTuple):
 def enter(attempt: Attempt, tx: Transaction, row: Row) -> Entered:
     digest = _digest(attempt.input)
     turn = _earlier(attempt, tx, row)
-    if turn and turn.input_digest != digest:
+    if turn and turn.input_digest not in (digest, None):  # None once its input is forgotten
         raise Conflict(
             "This turn's key or message id is already used for other input in this conversation. "
             "Use a new one for new input."
         )
     if turn and turn.answer_seq:
-        return Entered(turn, _written(tx, row, turn), resumed=False, lease=None)
+        return Entered(row.key, turn, _written(tx, row, turn), resumed=False, lease=None)
     if turn and turn.number != row.last_turn:
         raise TurnLost("A newer turn has begun, so this one cannot be resumed. Give a new key.")
     if row.holder and not attempt.preempt:
@@ -49,7 +50,7 @@ def enter(attempt: Attempt, tx: Transaction, row: Row) -> Entered:
 
     lease = Lease(row.key, owners.new_token(), attempt.lease)
     if turn:
-        entered = Entered(turn, _written(tx, row, turn), resumed=True, lease=lease)
+        entered = Entered(row.key, turn, _written(tx, row, turn), resumed=True, lease=lease)
     else:
         first_seq = row.last_seq + 1
         row.last_turn += 1
@@ -59,7 +60,7 @@ def enter(attempt: Attempt, tx: Transaction, row: Row) -> Entered:
         seqs = [message.seq for message in written]
         turn = TurnRow(row.last_turn, digest, first_seq, None, row.last_front, seqs, {})
         turns.insert(tx, row, attempt.key, turn)
-        entered = Entered(turn, written, resumed=False, lease=lease)
+        entered = Entered(row.key, turn, written, resumed=False, lease=lease)
     conversations.take_lease(tx, row, lease.token, lease.seconds)
     return entered
 

@@ -8,7 +8,7 @@ from lastspoke.store import conversations, log, turns
 
 
 def fork(source: Scope, target: Scope, at: str | None) -> None:
-    with source.engine.database.write() as tx:
+    with source.transaction() as tx:
         row = source.require(source.lock(tx))
         if target.find(tx):
             raise Conflict(f"Conversation {target.id!r} exists already. Fork to a new id.")
@@ -28,6 +28,8 @@ def fork(source: Scope, target: Scope, at: str | None) -> None:
             budget=row.budget,
             learn=bool(row.learn) and source.opening.learn,
             metadata=conversations.read_details(tx, row)[0],
+            notebooks=row.notebooks,
+            retain=row.retain,
             forked_from=row.number,
         )
         copy.last_turn = row.last_turn  # the copies keep their turns' numbers, which order them

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from lastspoke.engine.engine import Engine
 from lastspoke.formats.read import read_messages
 from lastspoke.limits import Limits, check_size
 from lastspoke.messages import codec
@@ -29,6 +30,7 @@ def prepare(message: Message, limits: Limits | None, *, learn: bool = True) -> P
 
 
 def prepare_all(
-    given: object, limits: Limits, *, role: Role | None = None, learn: bool = True
+    given: object, engine: Engine, *, role: Role | None = None, learn: bool = True
 ) -> list[Pending]:
-    return [prepare(each, limits, learn=learn) for each in read_messages(given, limits, role=role)]
+    messages = map(engine.redact.message, read_messages(given, engine.limits, role=role))
+    return [prepare(each, engine.limits, learn=learn) for each in messages]

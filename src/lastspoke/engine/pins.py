@@ -1,7 +1,7 @@
 """What a turn notes about its context, so that any instance builds the same one. Never any text."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 
 from lastspoke.context.draft import Draft
 from lastspoke.messages import codec
@@ -14,16 +14,33 @@ class Pins:
     def __init__(self, stored: Json) -> None:
         self.data = dict(stored)
 
-    def recall(self, query: str) -> list[tuple[Place, Signals]] | None:
+    def recall(self, query: str) -> dict[str, list[tuple[Place, Signals]]] | None:
         """What this query found earlier in the turn, if it was the last one searched for."""
         if self.data.get("query") != _digest(query):
             return None
         known = len(Signals._fields)  # a newer release may have pinned more
-        return [(Place(*at), Signals(*signals[:known])) for at, signals in self.data["recall"]]
+        return {
+            name: [(Place(*at), Signals(*signals[:known])) for at, signals in ranked]
+            for name, ranked in self.data["recall"].items()
+        }
 
-    def set_recall(self, query: str, found: Iterable[Found]) -> None:
+    def set_recall(self, query: str, recalled: Mapping[str, Sequence[Found]]) -> None:
         self.data["query"] = _digest(query)
-        self.data["recall"] = [[record.said_at, signals] for record, signals in found]
+        self.data["recall"] = {
+            name: [[list(each.place), list(each.signals)] for each in found]
+            for name, found in recalled.items()
+        }
+
+    @property
+    def summary(self) -> int | None:
+        """The number of the turn's summary, 0 if it has none, and None until that is settled."""
+        return self.data.get("summary")
+
+    def set_layout(self, summary: int, tool_tokens: int) -> None:
+        """The next summary is timed by how much of the budget the tools take."""
+        self.data.setdefault("summary", summary)
+        if tool_tokens:
+            self.data["tools"] = tool_tokens
 
     def check_reasoning(self, draft: Draft, last_seq: int) -> Draft:
         """Drops the reasoning that was produced under another prompt than this draft's.

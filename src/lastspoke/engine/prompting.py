@@ -8,25 +8,25 @@ from typing import NamedTuple
 from lastspoke.context.dialogue import InTurn, read_dialogue
 from lastspoke.context.draft import Budget, Draft
 from lastspoke.context.layout import Front, Layout
-from lastspoke.context.piece import Piece
-from lastspoke.context.quotes import quote
+from lastspoke.context.piece import Piece, total
+from lastspoke.context.quotes import Summary
+from lastspoke.engine import recalling
+from lastspoke.engine.briefing import read_briefing
 from lastspoke.engine.pins import Pins
-from lastspoke.engine.scope import Scope, read_briefing
-from lastspoke.errors import InvalidInput
+from lastspoke.engine.recalling import Recalled
+from lastspoke.engine.scope import Scope
+from lastspoke.errors import InvalidInput, TurnLost
 from lastspoke.formats.plain import plain
 from lastspoke.formats.read import read_messages
 from lastspoke.formats.tools import Tool, read_tools
 from lastspoke.limits import Limits, check_optional_count, check_type
-from lastspoke.messages.message import Message, Place, Record, say, speech
+from lastspoke.messages.message import Message, Place, Record, say
 from lastspoke.messages.parts import Json
 from lastspoke.operation import Operation
-from lastspoke.recall.hit import Found, passage, why
 from lastspoke.recall.query import Query
-from lastspoke.store import conversations, log, turns
+from lastspoke.store import conversations, log, summaries, turns
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
-
-_MOST_RECALLED = 25
 
 
 class Options(NamedTuple):
@@ -60,6 +60,7 @@ def draft_for_conversation(
     with scope.engine.database.read() as tx:
         row = scope.find(tx)
         stored = _read_front(tx, row, row.last_front) if row else None
+        choices = _summaries(tx, row, None) if row else [None]
     records: Iterable[Record]
     if row and stored:
         front, first_seq = stored
@@ -69,21 +70,29 @@ def draft_for_conversation(
         if not records:
             system, taken = _or_leading_instructions(front.system, given)
             front, given = front._replace(system=system), given[taken:]
-    layout = _lay_out(scope, row, front, records, given, None, options)
+    layout = _lay_out(scope, row, front, records, given, None, choices, options)
     query, end = _query(layout, options), Place(row.number, row.last_seq) if row else None
-    draft = _finish(layout, query, _search(scope, layout, query, end))
+    notebooks = (row or scope.opening).notebooks
+    draft = _finish(layout, query, recalling.search(scope, notebooks, query, layout.shown, end))
     # Only a turn can pin its recall, and reasoning is refused if the prompt before it has changed.
     if any(piece.layer == "recall" for piece in draft.pieces):
         return draft.without_reasoning("as recall is not pinned outside a turn")
     return draft
 
 
-def draft_for_turn(scope: Scope, number: int, options: Options) -> tuple[Draft, Json | None]:
+def draft_for_turn(
+    scope: Scope, key: tuple[int, int], number: int, options: Options
+) -> tuple[Draft, Json | None]:
     """The draft, and the turn's pins if they have changed. A finished turn stops at its answer."""
     with scope.engine.database.read() as tx:
-        row = scope.require(scope.find(tx))
-        turn = turns.by_number(tx, row, number)
-        assert turn is not None
+        row = conversations.by_number(tx, *key)
+        if row is None or (turn := turns.by_number(tx, row, number)) is None:
+            raise TurnLost("This turn's conversation has been forgotten, or given to another user.")
+        pins = Pins(turn.pins)
+        if pins.summary is None:
+            choices = _summaries(tx, row, min([turn.first_seq, *turn.input_seqs]))
+        else:
+            choices = [_pinned_summary(tx, row, pins.summary, turn.first_seq)]
         front, first_seq = _read_front(tx, row, turn.front)
         places = [
             Place(row.number, seq) for seq in dict.fromkeys(turn.input_seqs) if seq >= first_seq
@@ -92,15 +101,18 @@ def draft_for_turn(scope: Scope, number: int, options: Options) -> tuple[Draft, 
     last_seq = turn.answer_seq - 1 if turn.answer_seq else row.last_seq
     in_turn = InTurn(turn.number, [stored[place] for place in places if place in stored])
     records = _newest_first(scope, row, first_seq, last_seq, options)
-    layout = _lay_out(scope, row, front, records, (), in_turn, options)
+    layout = _lay_out(scope, row, front, records, (), in_turn, choices, options)
 
-    query, pins = _query(layout, options), Pins(turn.pins)
+    query = _query(layout, options)
     if (pinned := pins.recall(query.text)) is not None:
-        found = scope.engine.searcher.fetch(row.owner, pinned, excluding=layout.shown)
+        found = recalling.fetch(scope, row.owner, pinned, layout.shown)
     else:
-        found = _search(scope, layout, query, Place(row.number, last_seq))
+        found = recalling.search(
+            scope, row.notebooks, query, layout.shown, Place(row.number, last_seq)
+        )
         pins.set_recall(query.text, found)
     draft = pins.check_reasoning(_finish(layout, query, found), last_seq)
+    pins.set_layout(layout.summary.number if layout.summary else 0, total(draft.budget.tool_pieces))
     return draft, None if pins.data == turn.pins else pins.data
 
 
@@ -111,13 +123,28 @@ def _lay_out(
     newest_first: Iterable[Record],
     given: Sequence[Message],
     turn: InTurn | None,
+    choices: Sequence[Summary | None],
     options: Options,
 ) -> Layout:
     budget = Budget(
         options.budget or (row or scope.opening).budget, scope.engine.count, options.tools
     )
     dialogue = read_dialogue(newest_first, given, turn, budget.tokens, budget.count)
-    return Layout(front, dialogue, options.extra, budget, searches=bool(options.query))
+    return Layout(
+        front, dialogue, options.extra, budget, searches=bool(options.query), summaries=choices
+    )
+
+
+def _summaries(tx: Transaction, row: Row, before: int | None) -> list[Summary | None]:
+    """The one in use, which may be none, and the one prepared to follow it."""
+    newest = summaries.newest(tx, row, 2, before=before)
+    return [newest[-1]] if newest and newest[-1].at_once else [None, *newest][-2:]
+
+
+def _pinned_summary(tx: Transaction, row: Row, number: int, first_seq: int) -> Summary | None:
+    """After a forget, its number may be gone, or belong to one that reaches into the turn."""
+    summary = summaries.by_number(tx, row, number) if number else None
+    return summary if summary and summary.through_seq < first_seq else None
 
 
 def _as_if_created(scope: Scope) -> Operation[tuple[Front, list[Record]]]:
@@ -171,23 +198,9 @@ def _query(layout: Layout, options: Options) -> Query:
     return Query.read(layout.query if options.query is None else options.query)
 
 
-def _search(scope: Scope, layout: Layout, query: Query, end: Place | None) -> list[Found]:
-    if not query.words:
-        return []
-    found = scope.engine.searcher.search(
-        scope.user, query, _MOST_RECALLED, relevant_only=True, excluding=layout.shown, and_after=end
-    )
-    scope.engine.worker.start()
-    return found
-
-
-def _finish(layout: Layout, query: Query, found: list[Found]) -> Draft:
-    quotes = []
-    for record, signals in found:
-        text = speech(record.message)
-        quotes.append(quote(record, passage(query, text), why(query, text, signals)))
-    notes = []
-    if query.text.strip() and not found:
+def _finish(layout: Layout, query: Query, recalled: Recalled) -> Draft:
+    quotes, notes = recalling.to_quotes(query, recalled), []
+    if query.text.strip() and not quotes:
         reason = (
             "nothing outside the window is relevant" if query.words else "nothing to search for"
         )

@@ -1,12 +1,13 @@
 """One conversation as a handle names it, and its creation at the first write."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from lastspoke.context.layout import Front
-from lastspoke.context.quotes import BRIEFING_LINES, Quote, write_briefing
 from lastspoke.engine import writing
+from lastspoke.engine.briefing import read_briefing
 from lastspoke.engine.engine import Engine
 from lastspoke.engine.pending import Pending
 from lastspoke.errors import NotFound
@@ -15,10 +16,10 @@ from lastspoke.messages import codec
 from lastspoke.messages.message import Message
 from lastspoke.messages.parts import Json
 from lastspoke.operation import Operation, stop_if_cancelled
-from lastspoke.store import conversations, entries, log, owners
+from lastspoke.store import conversations, log, owners
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
-from lastspoke.store.owners import UserKey
+from lastspoke.store.owners import OwnerKey
 
 T = TypeVar("T")
 
@@ -35,14 +36,19 @@ class Opening:
     budget: int = DEFAULT_BUDGET
     learn: bool = True
     metadata: Json = field(default_factory=dict)
+    notebooks: Sequence[str] = ()
+    retain: int | None = None
 
 
 @dataclass(frozen=True)
 class Scope:
     engine: Engine
-    user: UserKey
+    user: OwnerKey
     id: str
     opening: Opening = field(default_factory=Opening)
+
+    def transaction(self) -> AbstractContextManager[Transaction]:
+        return self.engine.write(self.user.namespace)
 
     def find(self, tx: Transaction) -> Row | None:
         return conversations.find(tx, self.user, self.id)
@@ -55,7 +61,7 @@ class Scope:
     def require(self, row: Row | None) -> Row:
         if row is None:
             raise NotFound(
-                f"User {self.user.user!r} has no conversation {self.id!r}. "
+                f"User {self.user.name!r} has no conversation {self.id!r}. "
                 "A conversation exists once something has been written to it."
             )
         return row
@@ -70,11 +76,11 @@ class Scope:
         """Runs `change` in one transaction, which also creates the conversation if it is new."""
         system = self.opening.system
         if not isinstance(system, str):
-            with self.engine.database.write() as tx:
+            with self.transaction() as tx:
                 if row := self.lock(tx):
                     return change(tx, row)
             system = yield from self.system()  # the application's code, so outside any transaction
-        with self.engine.database.write() as tx:
+        with self.transaction() as tx:
             owner = owners.lock_or_create(tx, self.user)
             stop_if_cancelled()
             return change(tx, self.find(tx) or self._create(tx, owner.id, system))
@@ -89,6 +95,8 @@ class Scope:
             budget=opening.budget,
             learn=opening.learn,
             metadata=opening.metadata,
+            notebooks=opening.notebooks,
+            retain=opening.retain,
         )
         if history := self.traced_history(tx):
             records = [writing.place(row, each, turn=0, in_turn=False) for each in history]
@@ -122,11 +130,3 @@ def check_system(value: object, what: str, limits: Limits) -> str:
     text = check_type(value, str, what)
     check_size(codec.pack(text), "The system prompt", limits)
     return text
-
-
-def read_briefing(tx: Transaction, user: UserKey) -> list[Quote]:
-    if (owner := owners.find(tx, user)) is None:
-        return []
-    places = entries.latest_unfolded(tx, owner.id, 3 * BRIEFING_LINES)  # some may be repeats
-    records = log.by_place(tx, owner.id, places)
-    return write_briefing(records[place] for place in places if place in records)

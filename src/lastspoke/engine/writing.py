@@ -6,18 +6,18 @@ from dataclasses import replace
 
 from lastspoke.engine.pending import Pending, prepare
 from lastspoke.errors import Conflict, NotFound
+from lastspoke.learning import summary
+from lastspoke.learning.study import IDLE
 from lastspoke.limits import Limits
 from lastspoke.messages import codec
 from lastspoke.messages.message import Message, Place, Record, is_visible, same_content, with_text
 from lastspoke.recall import terms
-from lastspoke.store import conversations, entries, log, work
+from lastspoke.store import conversations, entries, log, summaries, work
 from lastspoke.store.conversations import Row
-from lastspoke.store.dialect import Transaction, from_micros, micros, to_micros
+from lastspoke.store.dialect import Transaction, from_micros, to_micros
 from lastspoke.store.entries import Entry
 from lastspoke.store.log import NewRow, Stored
 from lastspoke.store.work import JobKey
-
-_IDLE_BEFORE_FOLDING = micros(30 * 60)
 
 
 def append(
@@ -69,6 +69,12 @@ def insert(
         NewRow(record, each.body, learn, numbers.get(record.message.seq)) for record, each in new
     ]
     log.insert(tx, row, rows)
+    if new and summary.worth_checking(row, new[0][0].tokens_before):
+        work.enqueue(tx, {JobKey(row.owner, work.SUMMARIZE, row.number): row.now})
+    answered = any(message.role == "assistant" for message, _ in spoken)
+    every = row.reflect_every
+    if answered and every and log.inputs_since(tx, row, row.reflected_seq) >= every:
+        work.hasten(tx, JobKey(row.owner, work.REFLECT, row.number), row.now)
     reopen(tx, row)
 
 
@@ -76,6 +82,13 @@ def reopen(tx: Transaction, row: Row) -> None:
     """Saves the conversation as active now."""
     row.updated_at, row.ended_at = row.now, None
     conversations.save(tx, row)
+
+
+def end(tx: Transaction, row: Row) -> None:
+    row.ended_at = row.now
+    conversations.save(tx, row)
+    for kind in (work.FOLD, work.REFLECT):
+        work.hasten(tx, JobKey(row.owner, kind, row.number), row.now)
 
 
 def amend(
@@ -95,6 +108,8 @@ def amend(
             else _reindex(tx, row, stored, pending.terms)
         )
         log.correct(tx, row, stored, pending.body, visible=is_visible(message), entry=entry)
+        if message.text != before.text:
+            _resummarize(tx, row, stored)
     return message
 
 
@@ -102,6 +117,7 @@ def retract(tx: Transaction, row: Row, id: str) -> None:
     stored = find(tx, row, id, or_retracted=True)
     if not stored.retracted:
         log.correct(tx, row, stored, None, visible=False, entry=_reindex(tx, row, stored, None))
+        _resummarize(tx, row, stored)
 
 
 def find(tx: Transaction, row: Row, id: str, *, or_retracted: bool = False) -> Stored:
@@ -121,6 +137,11 @@ def _check_is_retry(message: Message, earlier: Stored) -> None:
             f"Message id {message.id!r} is already used for other content in this conversation. "
             "Use a new id, or amend() the message."
         )
+
+
+def _resummarize(tx: Transaction, row: Row, corrected: Stored) -> None:
+    if summaries.delete_from(tx, row.key, corrected.record.message.seq):
+        work.enqueue(tx, {JobKey(row.owner, work.SUMMARIZE, row.number): row.now})
 
 
 def _reindex(tx: Transaction, row: Row, stored: Stored, new_terms: bytes | None) -> int | None:
@@ -149,6 +170,8 @@ def _index(
         said = (row.number, message.seq, to_micros(message.created_at), message.role, speaker)
         new.append(Entry(number, replaces, *said, terms.producer(), hashes))
     entries.insert(tx, row.owner, new)
-    work.enqueue(tx, JobKey(row.owner, work.EMBED), row.now)
-    work.enqueue(tx, JobKey(row.owner, work.FOLD, row.number), row.now + _IDLE_BEFORE_FOLDING)
-    return {entry.seq: entry.number for entry in new}
+    idle = {
+        JobKey(row.owner, kind, row.number): row.now + IDLE for kind in (work.FOLD, work.REFLECT)
+    }
+    work.enqueue(tx, {JobKey(row.owner, work.EMBED): row.now, **idle})
+    return {entry.place.seq: entry.number for entry in new}

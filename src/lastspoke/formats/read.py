@@ -10,6 +10,7 @@ from lastspoke.formats.common import need, objects, only
 from lastspoke.formats.plain import plain
 from lastspoke.limits import Limits, check_depth, check_id
 from lastspoke.messages.check import check_message, check_time
+from lastspoke.messages.completion import Completion
 from lastspoke.messages.message import Message, Role, say
 from lastspoke.messages.parts import Json, Opaque, Part, Text, ToolResult
 
@@ -18,7 +19,9 @@ class SdkObject(Protocol):
     def model_dump(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
-MessageLike: TypeAlias = Message | str | Mapping[str, Any] | SdkObject | Iterable["MessageLike"]
+MessageLike: TypeAlias = (
+    Message | Completion | str | Mapping[str, Any] | SdkObject | Iterable["MessageLike"]
+)
 
 _BLOCKS = openai_chat.BLOCKS | responses.BLOCKS | anthropic.BLOCKS
 _ROLES: dict[str, Role] = {
@@ -41,6 +44,8 @@ def read_messages(given: object, limits: Limits, *, role: Role | None = None) ->
 def _read(given: object, limits: Limits, role: Role | None, depth: int) -> Iterator[Message]:
     if isinstance(given, Message):
         yield given
+    elif isinstance(given, Completion):
+        yield given.message
     elif isinstance(given, str):
         if role is None:
             raise InvalidInput(

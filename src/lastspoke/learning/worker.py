@@ -1,7 +1,7 @@
-"""Runs queued work: on a thread of its own, and for whoever calls `flush`."""
+"""Starts queued jobs, each on a thread of its own: in the background, and for `flush`."""
 
+import asyncio
 import atexit
-import logging
 import math
 import queue
 import threading
@@ -9,58 +9,53 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Protocol
 
-from lastspoke.errors import LastspokeError, ModelError, StorageError
-from lastspoke.operation import Operation
+from lastspoke.errors import LastspokeError, ModelError
+from lastspoke.learning.job import LEASE, Task, logger, run_job
+from lastspoke.operation import Operation, event_loop
 from lastspoke.process import PerProcess
 from lastspoke.store import work
 from lastspoke.store.database import Database
-from lastspoke.store.work import Job
+from lastspoke.store.work import Due
 
-_LEASE = 15.0
-_IDLE_POLL = 5.0  # for work that other processes left behind
+_IDLE_POLL = 5.0  # for work that has fallen due, or that other processes left
 _PAUSE = 0.05  # lets a burst of writes become one job
-_LONGEST_BACKOFF = 3600
-
-logger = logging.getLogger("lastspoke")
-
-
-class Task(Protocol):
-    """One kind of work. Kinds that a worker has no task for stay queued for one that has."""
-
-    kind: str
-
-    def ready(self) -> bool:
-        """Whether it can run now. Asked only when there is work, so it may load a model."""
-
-    def preparing(self) -> bool:
-        """Whether it is worth waiting for."""
-
-    def run(self, database: Database, job: Job, interrupted: Callable[[], bool]) -> None:
-        """Does the slow part outside any transaction, then finishes or requeues the job."""
+_SHORTEST_PAUSE = 0.002
 
 
 class Worker(PerProcess):
-    def __init__(self, database: Database, tasks: Sequence[Task], *, background: bool) -> None:
-        self._database, self._tasks = database, tasks
-        self._background = background and bool(tasks)
-        self._stopped = False
+    """`chores` run before the jobs, and are told whether someone is waiting for them."""
+
+    def __init__(
+        self,
+        database: Database,
+        tasks: Sequence[Task],
+        chores: Callable[[bool], None],
+        *,
+        background: bool,
+    ) -> None:
+        self._database, self._tasks, self._chores = database, tasks, chores
+        self._background, self._stopped, self._aborted = background, False, False
+        self.poll = _IDLE_POLL
         super().__init__()
         _workers.add(self)
 
     def _reset(self) -> None:
         self._thread: threading.Thread | None = None
-        self._lock = threading.Lock()
-        self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()  # safe to use from a finalizer
+        self._running: dict[threading.Thread, Task] = {}
+        self._event_loop: asyncio.AbstractEventLoop | None = None
+        self._lock, self._claiming = threading.Lock(), threading.Lock()
+        self._wakes: queue.SimpleQueue[float] = queue.SimpleQueue()  # safe in a finalizer
 
     @property
     def started(self) -> bool:
         return self._thread is not None
 
-    def start(self) -> None:
+    def start(self, *, even_without_background: bool = False) -> None:
+        self._event_loop = event_loop.get() or self._event_loop
         with self._lock:
-            if self._background and not self._thread and not self._stopped:
+            wanted = self._background or even_without_background
+            if wanted and not self._thread and not self._stopped:
                 self._thread = threading.Thread(
                     target=self._loop, name="lastspoke-worker", daemon=True
                 )
@@ -68,89 +63,120 @@ class Worker(PerProcess):
 
     def wake(self) -> None:
         self.start()
-        if self._thread and self._wakes.empty():
-            self._wakes.put(None)
+        self._nudge(_PAUSE)
 
     def stop(self) -> None:
+        """Starts no more jobs in the background."""
         self._stopped = True
-        self._wakes.put(None)
+        self._wakes.put(0)
+
+    def abort(self) -> None:
+        """Also has the running jobs give themselves back."""
+        self._aborted = True
+        self.stop()
 
     def join(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
         if self._thread:
             self._thread.join(timeout)
+        for thread in list(self._running):
+            with suppress(RuntimeError):  # it has not been started yet
+                thread.join(max(deadline - time.monotonic(), 0))
 
-    def flush(self, timeout: float | None, *, wait_for_others: bool = True) -> Operation[bool]:
-        """Returns False if time ran out first."""
+    def flush(self, timeout: float | None, *, closing: bool = False) -> Operation[bool]:
+        """False if time ran out first. `closing` leaves failed jobs, and those that others hold."""
+        self._event_loop = event_loop.get() or self._event_loop
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        with self._database.read() as tx:
-            began = work.now(tx)
-        for task in self._tasks:
-            while self._any_untried(task, began):
-                if time.monotonic() >= deadline:
+        if not closing:
+            self._chores(True)
+        errors = []
+        for task in self._tasks:  # in order, as one may queue work for the next
+            with self._database.read() as tx:
+                began = work.now(tx)
+            due, pause = Due(began, 1 if closing else began), _SHORTEST_PAUSE
+            while self._any_untried(task, due):
+                if time.monotonic() >= deadline or self._aborted:
                     return False
-                if self._run_next(task, began, lambda: time.monotonic() >= deadline):
+                ours = task in list(self._running.values())
+                if self._start_next(task, due):
+                    pause = _SHORTEST_PAUSE
                     yield 0  # where an async caller can be cancelled
-                elif task.preparing() or (wait_for_others and task.ready()):
-                    yield _PAUSE
+                elif ours or task.preparing() or (not closing and task.ready()):
+                    yield (pause := min(pause * 1.2, _PAUSE))
                 elif not task.preparing():  # asking whether it is ready may have started that
                     break
-        with self._database.read() as tx:
-            errors = [e for task in self._tasks for e in work.errors_since(tx, task.kind, began)]
+            with self._database.read() as tx:
+                errors += work.errors_since(tx, task.remit(), began)
         if errors:
-            raise ModelError(f"{len(errors)} background job(s) failed and stay queued: {errors[0]}")
+            message = f"{len(errors)} background job(s) failed and stay queued: {errors[0]}"
+            raise ModelError(message, kind=errors[0].kind)
         return True
 
-    def _any_untried(self, task: Task, flush_at: int) -> bool:
+    def _nudge(self, pause: float) -> None:
+        if self._thread and self._wakes.empty():
+            self._wakes.put(pause)
+
+    def _any_untried(self, task: Task, due: Due) -> bool:
         with self._database.read() as tx:
-            return work.any_untried(tx, task.kind, flush_at)
+            return work.any_untried(tx, task.remit(), due)
 
     def _loop(self) -> None:
-        failing = False
-        while not self._stopped:
-            time.sleep(_PAUSE)
+        failing, pause = False, _PAUSE
+        while True:
+            time.sleep(pause)
+            if self._stopped:
+                return
             try:
+                self._chores(False)
                 for task in self._tasks:
-                    while not self._stopped and self._run_next(task, None, lambda: self._stopped):
+                    while not self._stopped and self._start_next(task, None):
                         pass
                 failing = False
             except LastspokeError as error:
                 if not failing and not self._stopped:
                     logger.warning("Background work is paused: %s", error)
                 failing = True
-            preparing = any(task.preparing() for task in self._tasks)
+            preparing, pause = any(task.preparing() for task in self._tasks), 0
             with suppress(queue.Empty):
-                self._wakes.get(timeout=_PAUSE if preparing else _IDLE_POLL)
+                pause = self._wakes.get(timeout=_PAUSE if preparing else self.poll)
 
-    def _run_next(self, task: Task, flush_at: int | None, interrupted: Callable[[], bool]) -> bool:
-        """Returns whether there was a job to try."""
-        with self._database.read() as tx:
-            key = work.next_due(tx, task.kind, flush_at=flush_at)
-        if key is None or not task.ready():
-            return False
-        with self._database.write() as tx:
-            job = work.claim(tx, key, _LEASE)
-        if job is None:
-            return True
-        try:
-            task.run(self._database, job, interrupted)
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
+    def _start_next(self, task: Task, due: Due | None) -> bool:
+        """Returns whether there was a job to try, and room for it."""
+        with self._claiming:
+            if list(self._running.values()).count(task) >= task.concurrency:
+                return False
+            remit = task.remit()
+            with self._database.read() as tx:
+                key = work.next_due(tx, remit, due)
+            if key is None or not task.ready():
+                return False
             with self._database.write() as tx:
-                work.fail(tx, job, cause, retry_in=min(2**job.attempts, _LONGEST_BACKOFF))
-            if isinstance(error, StorageError):
-                raise
-            logger.warning("A background %s job failed and will be retried: %s", task.kind, cause)
+                job = work.claim(tx, remit, due, key, LEASE)
+            if job:
+                thread = threading.Thread(
+                    target=self._run, args=[task, job], name="lastspoke-job", daemon=True
+                )
+                self._running[thread] = task
+                thread.start()
         return True
+
+    def _run(self, task: Task, job: work.Job) -> None:
+        event_loop.set(self._event_loop)
+        try:
+            run_job(self._database, task, job, lambda: self._aborted)
+        finally:
+            del self._running[threading.current_thread()]
+            self._nudge(0)
 
 
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 
 @atexit.register
-def _stop_all() -> None:
+def _abort_all() -> None:
     """A daemon thread that is in native code when the interpreter ends can abort the process."""
     workers = list(_workers)
     for worker in workers:
-        worker.stop()
+        worker.abort()
     for worker in workers:
         worker.join(5)

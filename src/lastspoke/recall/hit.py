@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from lastspoke.messages.message import Message, Record
+from lastspoke.messages.message import Message, Place, Record
+from lastspoke.messages.note import Note
 from lastspoke.recall.query import Query
 from lastspoke.recall.terms import terms
 
@@ -23,18 +24,31 @@ class Signals(NamedTuple):
     beside_match: bool
 
 
-Found: TypeAlias = tuple[Record, Signals]
+class Found(NamedTuple):
+    place: Place
+    text: str
+    item: Record | Note
+    signals: Signals
 
 
 @dataclass(frozen=True)
 class Hit:
-    """One result of `recall`. Scores compare only within one search."""
+    """One result of `recall`: a message or a note. Scores compare only within one search."""
 
     text: str
     score: float
     why: str
     message: Message | None
-    note: None = None
+    note: Note | None = None
+
+
+def to_hit(query: Query, found: Found) -> Hit:
+    message, note = (
+        (None, found.item) if isinstance(found.item, Note) else (found.item.message, None)
+    )
+    return Hit(
+        found.text, found.signals.score, why(query, found.text, found.signals), message, note
+    )
 
 
 def why(query: Query, text: str, signals: Signals) -> str:

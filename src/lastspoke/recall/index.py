@@ -1,4 +1,4 @@
-"""One user's searchable messages, as arrays. It only grows; a retired row is masked."""
+"""One owner's searchable messages and notes, as arrays. It only grows; a retired row is masked."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -69,7 +69,7 @@ class Index:
         self.term_row.extend(np.repeat(np.arange(len(self), len(self) + len(live)), lengths))
         self.length.extend(lengths)
         self.entry.extend([entry.number for entry in live])
-        self.place.extend([place_key(entry.conversation, entry.seq) for entry in live])
+        self.place.extend([place_key(*entry.place) for entry in live])
         self.time.extend([entry.created_at for entry in live])
         self.speaker.extend([self._speaker(entry) for entry in live])
         self.alive.extend(np.ones(len(live)))

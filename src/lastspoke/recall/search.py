@@ -6,17 +6,18 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from lastspoke.messages.message import Place, speech
+from lastspoke.messages.message import Place, Record, speech
+from lastspoke.messages.note import Note
 from lastspoke.process import PerProcess
 from lastspoke.recall import terms
 from lastspoke.recall.embedder import Embedder
 from lastspoke.recall.hit import Found, Signals
 from lastspoke.recall.query import Query
-from lastspoke.store import entries, log, owners
+from lastspoke.store import entries, log, notes, owners
 from lastspoke.store.database import Database
 from lastspoke.store.dialect import Transaction
 from lastspoke.store.entries import Entry
-from lastspoke.store.owners import UserKey
+from lastspoke.store.owners import OwnerKey
 
 if TYPE_CHECKING:  # this loads numpy, which a process that only writes never needs
     from lastspoke.recall.index import Index
@@ -35,13 +36,13 @@ class Searcher(PerProcess):
         super().__init__()
 
     def _reset(self) -> None:
-        self._slots: OrderedDict[UserKey, _Slot] = OrderedDict()  # least recently used first
+        self._slots: OrderedDict[OwnerKey, _Slot] = OrderedDict()  # least recently used first
         self._lock = threading.Lock()
         self.nbytes = 0
 
     def search(
         self,
-        user: UserKey,
+        user: OwnerKey,
         query: Query,
         limit: int,
         *,
@@ -88,11 +89,16 @@ class Searcher(PerProcess):
         if not (places := [place for place, _ in ranked if place not in excluding]):
             return []
         with self._database.read() as tx:
-            records = log.by_place(tx, owner, places)
-        found = [(records[place], signals) for place, signals in ranked if place in records]
-        return [(record, signals) for record, signals in found if speech(record.message)]
+            items = look_up(tx, owner, places)
+        found = [Found(at, *items[at], signals) for at, signals in ranked if at in items]
+        return [each for each in found if each.text]
 
-    def _catch_up(self, slot: _Slot, user: UserKey) -> int | None:
+    def drop(self, owner: OwnerKey) -> None:
+        with self._lock:
+            if slot := self._slots.pop(owner, None):
+                self.nbytes -= slot.nbytes
+
+    def _catch_up(self, slot: _Slot, user: OwnerKey) -> int | None:
         from lastspoke.recall.index import Index
 
         index, slot.index = slot.index, None  # a failure halfway leaves nothing half loaded
@@ -111,7 +117,7 @@ class Searcher(PerProcess):
         slot.index = index
         return owner.id
 
-    def _account(self, user: UserKey, slot: _Slot) -> None:
+    def _account(self, user: OwnerKey, slot: _Slot) -> None:
         """Evicts until the cache fits. The index in use stays, even if it alone is too large."""
         index = slot.index
         with self._lock:
@@ -126,6 +132,19 @@ class Searcher(PerProcess):
                 self.nbytes -= self._slots.popitem(last=False)[1].nbytes
 
 
+def look_up(
+    tx: Transaction, owner: int, places: Collection[Place]
+) -> dict[Place, tuple[str, Record | Note]]:
+    """The message or current note at each place that still has one, with its searchable text."""
+    noted = {place: entry for place in places if (entry := entries.note_entry(place))}
+    records = log.by_place(tx, owner, (place for place in places if place not in noted))
+    found = notes.by_entry(tx, owner, list(noted.values()))
+    return {
+        **{place: (speech(record.message), record) for place, record in records.items()},
+        **{place: (found[at].text, found[at]) for place, at in noted.items() if at in found},
+    }
+
+
 def _with_our_terms(tx: Transaction, owner: int, new: list[Entry]) -> list[Entry]:
     """Terms from another release or stemmer would not match a query's, so they are made again."""
     producer = terms.producer()
@@ -134,9 +153,7 @@ def _with_our_terms(tx: Transaction, owner: int, new: list[Entry]) -> list[Entry
     ]
     if not foreign:
         return new
-    texts = {
-        place: speech(record.message) for place, record in log.by_place(tx, owner, foreign).items()
-    }
+    texts = {place: text for place, (text, _) in look_up(tx, owner, foreign).items()}
     return [
         entry._replace(terms=terms.pack_terms(texts[entry.place]))
         if entry.terms is not None and entry.place in texts

@@ -1,6 +1,8 @@
 """Conversations, their frozen fronts, and their leases."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from lastspoke.context.layout import Front
 from lastspoke.context.quotes import Quote
@@ -8,7 +10,14 @@ from lastspoke.messages import codec
 from lastspoke.messages.message import Place
 from lastspoke.messages.parts import Json
 from lastspoke.store.dialect import Transaction, bound, first, micros
-from lastspoke.store.owners import UserKey
+from lastspoke.store.owners import OwnerKey
+
+_SELECT = """
+    SELECT c.owner, c.number, c.id, c.budget, c.learn, c.created_at, c.updated_at, c.ended_at,
+           c.last_seq, c.last_turn, c.last_front, c.tokens, c.folded_seq, c.reflected_seq,
+           c.lease_token, c.lease_until, c.retain, c.notebooks, o.namespace,
+           (SELECT reflect_every FROM namespaces WHERE name = o.namespace), {now}
+    FROM owners o JOIN conversations c ON c.owner = o.id WHERE """
 
 
 @dataclass(slots=True)
@@ -27,8 +36,14 @@ class Row:
     last_turn: int
     last_front: int
     tokens: int
+    folded_seq: int
+    reflected_seq: int
     lease_token: int | None
     lease_until: int | None
+    retain: int | None
+    packed_notebooks: bytes | None
+    namespace: str
+    reflect_every: int | None
     now: int
 
     @property
@@ -36,22 +51,27 @@ class Row:
         return self.owner, self.number
 
     @property
+    def notebooks(self) -> list[str]:
+        return codec.unpack(self.packed_notebooks) if self.packed_notebooks else []
+
+    @property
     def holder(self) -> int | None:
         """The token of the lease in force."""
         return self.lease_token if (self.lease_until or 0) > self.now else None
 
 
-def find(tx: Transaction, user: UserKey, id: str) -> Row | None:
-    rows = tx.rows(
-        """SELECT c.owner, c.number, c.id, c.budget, c.learn, c.created_at, c.updated_at,
-                  c.ended_at, c.last_seq, c.last_turn, c.last_front, c.tokens, c.lease_token,
-                  c.lease_until, {now}
-           FROM owners o JOIN conversations c ON c.owner = o.id
-           WHERE o.namespace = ? AND o.kind = 'user' AND o.name = ? AND c.id = ?""",
-        *user,
-        id,
-    )
-    return Row(*rows[0]) if rows else None
+def find(tx: Transaction, user: OwnerKey, id: str) -> Row | None:
+    sql = _SELECT + "o.namespace = ? AND o.name = ? AND o.kind = ? AND c.id = ?"
+    return next((Row(*row) for row in tx.rows(sql, *user, id)), None)
+
+
+def by_number(tx: Transaction, owner: int, number: int) -> Row | None:
+    sql = _SELECT + "c.owner = ? AND c.number = ?"
+    return next((Row(*row) for row in tx.rows(sql, owner, number)), None)
+
+
+def all_of(tx: Transaction, owner: int) -> list[Row]:
+    return [Row(*row) for row in tx.rows(_SELECT + "c.owner = ? ORDER BY c.number", owner)]
 
 
 def create(
@@ -63,6 +83,8 @@ def create(
     budget: int,
     learn: bool,
     metadata: Json,
+    notebooks: Sequence[str],
+    retain: int | None,
     forked_from: int | None = None,
 ) -> Row:
     ((number, now),) = tx.rows(
@@ -71,20 +93,23 @@ def create(
         owner,
     )
     tx.run(
-        """INSERT INTO conversations
-               (owner, number, id, budget, learn, metadata, forked_from, created_at, updated_at)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-        *(owner, number, id, budget, int(learn), codec.pack(metadata), forked_from, now, now),
+        """INSERT INTO conversations (owner, number, id, budget, learn, metadata, notebooks, retain,
+                                      forked_from, created_at, updated_at)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        *(owner, number, id, budget, int(learn), codec.pack(metadata)),
+        *(codec.pack(notebooks) if notebooks else None, retain, forked_from, now, now),
     )
     examples = [{"role": each.role, **codec.encode(each)} for each in front.examples]
     tx.run(
         """INSERT INTO fronts (owner, conversation, number, system, briefing, examples)
            VALUES (?, ?, 1, ?, ?, ?)""",
         *(owner, number, codec.pack(front.system)),
-        codec.pack([each._asdict() for each in front.briefing]),
+        _pack_briefing(front.briefing),
         codec.pack(examples),
     )
-    return Row(owner, number, id, budget, learn, now, now, None, 0, 0, 1, 0, None, None, now)
+    row = by_number(tx, owner, number)
+    assert row is not None
+    return row
 
 
 def save(tx: Transaction, row: Row) -> None:
@@ -97,22 +122,50 @@ def save(tx: Transaction, row: Row) -> None:
     )
 
 
+def set_watermark(
+    tx: Transaction, key: tuple[int, int], which: Literal["folded_seq", "reflected_seq"], seq: int
+) -> None:
+    tx.run(f"UPDATE conversations SET {which} = ? WHERE owner = ? AND number = ?", seq, *key)
+
+
 def read_front(tx: Transaction, row: Row, number: int) -> Front:
-    (packed,) = tx.rows(
+    rows = tx.rows(
         """SELECT system, briefing, examples FROM fronts
            WHERE owner = ? AND conversation = ? AND number = ?""",
         *row.key,
         number,
     )
-    system, briefing, examples = map(codec.unpack, packed)
-    return Front(
-        system,
-        [
-            Quote(q["line"], Place(*q["said_at"]), q["time"], q["source"], q["reason"])
-            for q in briefing
-        ],
-        [codec.decode(each["role"], each) for each in examples],
-    )
+    ((system, briefing, examples),) = rows
+    shown = [codec.decode(each["role"], each) for each in codec.unpack(examples)]
+    return Front(codec.unpack(system), _unpack_briefing(briefing), shown)
+
+
+def edit_briefings(tx: Transaction, owner: int, edit: Callable[[Quote], Quote | None]) -> None:
+    """Passes each line of the owner's frozen briefings through `edit`. None removes it."""
+    sql = "SELECT conversation, number, briefing FROM fronts WHERE owner = ?"
+    for conversation, number, packed in tx.rows(sql, owner):
+        before = _unpack_briefing(packed)
+        if (after := [line for each in before if (line := edit(each))]) != before:
+            tx.run(
+                """UPDATE fronts SET briefing = ?
+                   WHERE owner = ? AND conversation = ? AND number = ?""",
+                *(_pack_briefing(after), owner, conversation, number),
+            )
+
+
+def _pack_briefing(quotes: Sequence[Quote]) -> bytes:
+    lines = (each._asdict().items() for each in quotes)
+    return codec.pack([{key: value for key, value in line if value is not None} for line in lines])
+
+
+def _unpack_briefing(packed: bytes) -> list[Quote]:
+    quotes = []
+    for line in codec.unpack(packed):
+        known = {key: line[key] for key in Quote._fields if key in line}
+        if "said_at" in known:
+            known["said_at"] = Place(*known["said_at"])
+        quotes.append(Quote(**known))
+    return quotes
 
 
 def read_details(tx: Transaction, row: Row) -> tuple[Json, str | None]:

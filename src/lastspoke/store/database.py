@@ -20,6 +20,17 @@ class Database:
         self._prepare()
         return self._dialect.transaction(write=True)
 
+    def mark_for_wiping(self, tx: Transaction) -> None:
+        self._dialect.mark_for_wiping(tx)
+
+    def needs_wiping(self) -> bool:
+        self._prepare()
+        return self._dialect.needs_wiping()
+
+    def wipe(self) -> None:
+        self._prepare()
+        self._dialect.wipe()
+
     def migrate(self) -> list[int]:
         self._check_open()
         return ensure_schema(self._dialect, migrate=True)

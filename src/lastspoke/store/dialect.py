@@ -1,10 +1,13 @@
 """What a database has to provide."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+T = TypeVar("T")
+
+_PER_QUERY = 250
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -32,12 +35,27 @@ class Dialect(Protocol):
     def prepare_to_migrate(self, tx: Transaction) -> None:
         """Waits for other migrators, and makes or claims the place for the tables."""
 
+    def mark_for_wiping(self, tx: Transaction) -> None:
+        """Notes that this transaction deletes what must not linger in the database's files."""
+
+    def needs_wiping(self) -> bool: ...
+
+    def wipe(self) -> None:
+        """Does what `mark_for_wiping` asked for, if anything. Raises if it cannot yet."""
+
     def close(self) -> None: ...
 
 
 def bound(value: int | None) -> int:
     """A limit or an upper bound for SQL, where None means that there is none."""
     return 2**62 if value is None else value
+
+
+def chunks(items: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
+    """As many at a time as one query should name, with their question marks."""
+    for start in range(0, len(items), _PER_QUERY):
+        chunk = items[start : start + _PER_QUERY]
+        yield ", ".join("?" * len(chunk)), chunk
 
 
 def first(rows: list[Any]) -> Any:

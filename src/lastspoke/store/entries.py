@@ -10,24 +10,41 @@ from typing import NamedTuple
 from lastspoke.messages.message import Place
 from lastspoke.store.dialect import Transaction, first
 
+_NOTES = 2**30  # above any conversation's number
+_MOST_LOOKED_BACK = 200  # or a user whose talk is all folded would have it all read
+
+
+def note_place(entry: int) -> Place:
+    """A note is ranked as a conversation of one message, so that it has no neighbours."""
+    return Place(_NOTES + entry, 0)
+
+
+def note_entry(place: Place) -> int | None:
+    return place.conversation - _NOTES if place.conversation > _NOTES else None
+
 
 class Entry(NamedTuple):
     number: int
     replaces: int | None
-    conversation: int
-    seq: int
+    conversation: int | None
+    seq: int | None
     created_at: int
     role: str
     speaker: bytes | None
     terms_by: str
     terms: bytes | None
+    note: str | None = None
 
     @property
     def place(self) -> Place:
-        return Place(self.conversation, self.seq)
+        return _place(self.number, self.conversation, self.seq)
 
 
 _COLUMNS = ", ".join(Entry._fields)
+
+
+def _place(number: int, conversation: int | None, seq: int | None) -> Place:
+    return Place(conversation, seq) if conversation and seq else note_place(number)
 
 
 def take_numbers(tx: Transaction, owner: int, how_many: int) -> range:
@@ -37,7 +54,7 @@ def take_numbers(tx: Transaction, owner: int, how_many: int) -> range:
 
 
 def insert(tx: Transaction, owner: int, entries: Sequence[Entry]) -> None:
-    sql = f"INSERT INTO entries (owner, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    sql = f"INSERT INTO entries (owner, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
     tx.run_many(sql, ((owner, *entry) for entry in entries))
 
 
@@ -50,20 +67,21 @@ def retire(tx: Transaction, owner: int, number: int) -> None:
 
 
 def after(tx: Transaction, owner: int, number: int) -> list[Entry]:
-    sql = f"""SELECT {_COLUMNS} FROM entries
-              WHERE owner = ? AND number > ? AND note IS NULL ORDER BY number"""
+    sql = f"SELECT {_COLUMNS} FROM entries WHERE owner = ? AND number > ? ORDER BY number"
     return list(map(Entry._make, tx.rows(sql, owner, number)))
 
 
 def latest_unfolded(tx: Transaction, owner: int, limit: int) -> list[Place]:
     """What the user said last, by the messages' own dates, that no profile holds yet."""
     rows = tx.rows(
-        """SELECT e.conversation, e.seq FROM entries e
-           JOIN conversations c ON c.owner = e.owner AND c.number = e.conversation
-           WHERE e.owner = ? AND e.role = 'user' AND length(e.terms) > 0 AND e.seq > c.folded_seq
+        """SELECT e.conversation, e.seq FROM (
+               SELECT conversation, seq, created_at, number FROM entries
+               WHERE owner = ? AND role = 'user' AND length(terms) > 0 AND note IS NULL
+               ORDER BY created_at DESC, number DESC LIMIT ?) e
+           WHERE e.seq > (SELECT folded_seq FROM conversations
+                          WHERE owner = ? AND number = e.conversation)
            ORDER BY e.created_at DESC, e.number DESC LIMIT ?""",
-        owner,
-        limit,
+        *(owner, _MOST_LOOKED_BACK, owner, limit),
     )
     return [Place(*row) for row in rows]
 
@@ -81,11 +99,10 @@ def unembedded(tx: Transaction, owner: int, producer: str, limit: int) -> dict[i
     last = first(tx.rows(sql, owner, producer))
     rows = tx.rows(
         """SELECT number, conversation, seq FROM entries
-           WHERE owner = ? AND terms IS NOT NULL AND note IS NULL AND number > ?
-           ORDER BY number LIMIT ?""",
+           WHERE owner = ? AND terms IS NOT NULL AND number > ? ORDER BY number LIMIT ?""",
         *(owner, last[0] if last else 0, limit),
     )
-    return {number: Place(conversation, seq) for number, conversation, seq in rows}
+    return {row[0]: _place(*row) for row in rows}
 
 
 def insert_vectors(tx: Transaction, owner: int, producer: str, vectors: dict[int, bytes]) -> None:

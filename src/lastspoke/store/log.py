@@ -1,16 +1,12 @@
 """Messages, and the corrections that are applied when they are read."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from lastspoke.messages import codec
 from lastspoke.messages.message import Message, Place, Record, is_visible
 from lastspoke.store.conversations import Row
-from lastspoke.store.dialect import Transaction, bound, from_micros, to_micros
-
-T = TypeVar("T")
-
-_PER_QUERY = 250
+from lastspoke.store.dialect import Transaction, bound, chunks, from_micros, to_micros
 
 # Subqueries rather than joins: they run only for the few messages that need them, and leave
 # PostgreSQL no plan to get wrong while its statistics are stale.
@@ -45,6 +41,16 @@ class Stored(NamedTuple):
     learn: bool
     entry: int | None
     correction: int
+
+
+class Outline(NamedTuple):
+    """A message without its body."""
+
+    seq: int
+    role: str
+    turn: int
+    in_turn: int
+    tokens_before: int
 
 
 def insert(tx: Transaction, row: Row, rows: Sequence[NewRow]) -> None:
@@ -92,7 +98,7 @@ def correct(
 
 def by_id(tx: Transaction, row: Row, ids: Iterable[str]) -> dict[str, Stored]:
     found = {}
-    for marks, chunk in _chunks(list(ids)):
+    for marks, chunk in chunks(list(ids)):
         for *columns, body, stands, learn, entry, correction in tx.rows(
             f"""SELECT {_COLUMNS}, CASE WHEN m.correction > 0 THEN m.body END, {_STANDS},
                        m.learn, m.entry, m.correction
@@ -111,7 +117,7 @@ def by_id(tx: Transaction, row: Row, ids: Iterable[str]) -> dict[str, Stored]:
 
 def by_place(tx: Transaction, owner: int, places: Iterable[Place]) -> dict[Place, Record]:
     found = {}
-    for _, chunk in _chunks(list(places)):
+    for _, chunk in chunks(list(places)):
         wanted = ", ".join(["(?, ?)"] * len(chunk))
         # CROSS JOIN is how SQLite is told to start from the list.
         for conversation_id, *columns in tx.rows(
@@ -144,6 +150,23 @@ def between(tx: Transaction, row: Row, first_seq: int, last_seq: int) -> list[Re
     return [_record(row.id, columns) for columns in tx.rows(sql, *row.key, first_seq, last_seq)]
 
 
+def learnable(tx: Transaction, row: Row, after: int, limit: int) -> list[Record]:
+    """The first messages after a seq that were newly and visibly said, and not opted out."""
+    sql = f"{_SELECT} AND m.seq > ? AND m.learn = 1 AND {_VISIBLE} = 1 ORDER BY m.seq LIMIT ?"
+    return [_record(row.id, columns) for columns in tx.rows(sql, *row.key, after, limit)]
+
+
+def inputs_since(tx: Transaction, row: Row, after: int) -> int:
+    sql = f"SELECT COUNT(*) {_IN_CONVERSATION} AND m.seq > ? AND m.role = 'user' AND m.learn = 1"
+    return int(tx.rows(sql, *row.key, after)[0][0])
+
+
+def outline(tx: Transaction, row: Row, after: int) -> list[Outline]:
+    sql = f"""SELECT m.seq, m.role, m.turn, m.in_turn, m.tokens_before {_IN_CONVERSATION}
+              AND m.seq > ? AND {_STANDS} ORDER BY m.seq"""
+    return list(map(Outline._make, tx.rows(sql, *row.key, after)))
+
+
 def leading_instructions(tx: Transaction, row: Row) -> list[Record]:
     """The system messages that come before all others."""
     sql = f"""{_SELECT} AND m.seq < COALESCE((
@@ -158,10 +181,10 @@ def start_of_page(tx: Transaction, row: Row, last_seq: int, tokens: int) -> int:
         """SELECT MIN(seq) FROM messages
            WHERE owner = ? AND conversation = ? AND seq BETWEEN ? AND ? AND tokens_before >= (
                SELECT tokens_before - ? FROM messages
-               WHERE owner = ? AND conversation = ? AND seq = ?)""",
+               WHERE owner = ? AND conversation = ? AND seq <= ? ORDER BY seq DESC LIMIT 1)""",
         *(*row.key, last_seq - 1000, last_seq, tokens, *row.key, last_seq),
     )
-    return max((start or last_seq) - 1, 1)
+    return max((start or last_seq - 1000) - 1, 1)
 
 
 def count(tx: Transaction, row: Row) -> int:
@@ -183,9 +206,3 @@ def _record(conversation_id: str, columns: Sequence[Any]) -> Record:
     )
     said_at = Place(origin, origin_seq) if origin else Place(conversation, seq)
     return Record(message, said_at, turn, bool(in_turn), tokens_before)
-
-
-def _chunks(items: list[T]) -> Iterator[tuple[str, list[T]]]:
-    for start in range(0, len(items), _PER_QUERY):
-        chunk = items[start : start + _PER_QUERY]
-        yield ", ".join("?" * len(chunk)), chunk

@@ -1,18 +1,17 @@
-"""Owners: the row that stands for a user, and that each of the user's writes locks."""
+"""Owners: the row that stands for a user or a notebook, and that each of its writes locks."""
 
 import secrets
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from lastspoke.store.dialect import Transaction, bound, first
 
-_FIND = (
-    "SELECT id, epoch, last_entry FROM owners WHERE namespace = ? AND kind = 'user' AND name = ?"
-)
+_FIND = "SELECT id, epoch, last_entry FROM owners WHERE namespace = ? AND name = ? AND kind = ?"
 
 
-class UserKey(NamedTuple):
+class OwnerKey(NamedTuple):
     namespace: str
-    user: str
+    name: str
+    kind: Literal["user", "notebook"] = "user"
 
 
 class Owner(NamedTuple):
@@ -26,16 +25,16 @@ def new_token() -> int:
     return secrets.randbits(62) + 1
 
 
-def find(tx: Transaction, key: UserKey, *, lock: bool = False) -> Owner | None:
+def find(tx: Transaction, key: OwnerKey, *, lock: bool = False) -> Owner | None:
     row = first(tx.rows(_FIND + " {lock}" if lock else _FIND, *key))
     return Owner(*row) if row else None
 
 
-def lock_or_create(tx: Transaction, key: UserKey) -> Owner:
+def lock_or_create(tx: Transaction, key: OwnerKey) -> Owner:
     while not (owner := find(tx, key, lock=True)):
         tx.run(
-            """INSERT INTO owners (namespace, kind, name, epoch, created_at)
-               VALUES (?, 'user', ?, ?, {now}) ON CONFLICT DO NOTHING""",
+            """INSERT INTO owners (namespace, name, kind, epoch, created_at)
+               VALUES (?, ?, ?, ?, {now}) ON CONFLICT DO NOTHING""",
             *key,
             new_token(),
         )
@@ -46,6 +45,16 @@ def epoch_of(tx: Transaction, owner: int, *, lock: bool = False) -> int | None:
     sql = "SELECT epoch FROM owners WHERE id = ?"
     row = first(tx.rows(sql + " {lock}" if lock else sql, owner))
     return row[0] if row else None
+
+
+def key_of(tx: Transaction, owner: int) -> OwnerKey | None:
+    row = first(tx.rows("SELECT namespace, name, kind FROM owners WHERE id = ?", owner))
+    return OwnerKey(*row) if row else None
+
+
+def new_epoch(tx: Transaction, owner: int) -> None:
+    """Voids the owner's loaded indexes and work in flight, in every process."""
+    tx.run("UPDATE owners SET epoch = ? WHERE id = ?", new_token(), owner)
 
 
 def list_users(tx: Transaction, namespace: str, after: str, limit: int | None) -> list[str]:

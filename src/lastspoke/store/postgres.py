@@ -116,6 +116,15 @@ class Postgres(PerProcess):
         if not tx.rows("SELECT 1 FROM pg_namespace WHERE nspname = ?", self._schema):
             tx.run(f"CREATE SCHEMA {self._quoted}")
 
+    def mark_for_wiping(self, tx: Transaction) -> None:
+        """The server's files, WAL and backups are its operator's."""
+
+    def needs_wiping(self) -> bool:
+        return False
+
+    def wipe(self) -> None:
+        """See `mark_for_wiping`."""
+
     def close(self) -> None:
         if pool := self._pool:
             self._discard(pool)

@@ -1,6 +1,7 @@
 """SQLite: WAL, a sync at every commit, and one writer at a time."""
 
 import os
+import secrets
 import shutil
 import sqlite3
 import tempfile
@@ -19,6 +20,7 @@ from lastspoke.store.dialect import Transaction
 IN_MEMORY = ":memory:"
 _OLDEST_VERSION = (3, 35)  # RETURNING
 _FORK_WAIT = 30  # seconds
+_READER_WAIT = 5
 
 _WORDS = {
     "now": "now()",
@@ -92,14 +94,39 @@ class Sqlite(PerProcess):
                     if connection.in_transaction:
                         connection.execute("ROLLBACK")
         except sqlite3.Error as error:
-            kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
-            raise self._error(str(error), _ADVICE.get(kind, "")) from error
+            raise self._error(str(error), _advice(error)) from error
 
     def has_migrations(self, tx: Transaction) -> bool:
         return bool(tx.rows("SELECT 1 FROM sqlite_master WHERE name = 'lastspoke_migrations'"))
 
     def prepare_to_migrate(self, tx: Transaction) -> None:
         """BEGIN IMMEDIATE has already waited, and `_connect` has refused a stranger's file."""
+
+    def mark_for_wiping(self, tx: Transaction) -> None:
+        """The mark commits with the deletion, so a crash before the wipe does not lose it."""
+        tx.run(f"PRAGMA user_version = {secrets.randbits(30) + 1}")
+
+    def needs_wiping(self) -> bool:
+        return bool(self._wiping_mark())
+
+    def wipe(self) -> None:
+        """Rewrites the file. `secure_delete` misses copies left where rows moved between pages."""
+        if not (mark := self._wiping_mark()):
+            return
+        try:
+            with self._connection() as connection:
+                self._empty_wal(connection)  # fails before the costly part, if it is going to
+                with self._turn_to(write=True):
+                    connection.execute("VACUUM")
+                self._empty_wal(connection)
+        except (sqlite3.Error, StorageError) as error:
+            raise StorageError(
+                f"The data is deleted, but not yet wiped from the files. {error} "
+                f"{_advice(error)} Then repeat the call."
+            ) from error
+        with self.transaction(write=True) as tx:
+            if tx.rows("PRAGMA user_version") == [(mark,)]:
+                tx.run("PRAGMA user_version = 0")
 
     def close(self) -> None:
         with self._changed:
@@ -110,6 +137,23 @@ class Sqlite(PerProcess):
 
     def _error(self, cause: str, advice: str) -> StorageError:
         return StorageError(f"{self.label}: {cause}. {advice}".rstrip())
+
+    def _wiping_mark(self) -> int:
+        with self.transaction(write=False) as tx:
+            return int(tx.rows("PRAGMA user_version")[0][0])
+
+    def _empty_wal(self, connection: sqlite3.Connection) -> None:
+        """Waits for readers in short tries, since each try holds up the writers."""
+        deadline = time.monotonic() + min(self._timeout, _READER_WAIT)
+        connection.execute("PRAGMA busy_timeout = 50")
+        try:
+            # It reports "busy" in its result, without raising.
+            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise self._error("another connection is using it", "End its transaction.")
+                time.sleep(0.05)
+        finally:
+            connection.execute(f"PRAGMA busy_timeout = {round(self._timeout * 1000)}")
 
     @contextmanager
     def _turn_to(self, write: bool) -> Iterator[None]:
@@ -206,6 +250,10 @@ class Sqlite(PerProcess):
         with self._changed:
             self._forking = False
             self._changed.notify_all()
+
+
+def _advice(error: Exception) -> str:
+    return _ADVICE.get("_".join(getattr(error, "sqlite_errorname", "").split("_")[:2]), "")
 
 
 def _remove(folder: str, pid: int) -> None:

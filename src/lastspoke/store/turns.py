@@ -1,5 +1,6 @@
 """Turns: their keys, their outcome and what they pinned."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from lastspoke.messages import codec
@@ -31,6 +32,14 @@ def by_number(tx: Transaction, row: Row, number: int) -> TurnRow | None:
 
 def by_input(tx: Transaction, row: Row, seq: int) -> TurnRow | None:
     return _one(tx.rows(_SELECT + " AND input_seq = ? ORDER BY number DESC LIMIT 1", *row.key, seq))
+
+
+def with_inputs(tx: Transaction, row: Row, seqs: Collection[int]) -> set[int]:
+    rows = tx.rows(
+        "SELECT number, input_seqs FROM turns WHERE owner = ? AND conversation = ?", *row.key
+    )
+    wanted = set(seqs)
+    return {number for number, inputs in rows if not wanted.isdisjoint(codec.unpack(inputs))}
 
 
 def insert(tx: Transaction, row: Row, key: str | None, turn: TurnRow) -> None:

@@ -1,17 +1,24 @@
 """The queue of derived work."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from lastspoke.errors import ModelError
 from lastspoke.messages import codec
 from lastspoke.store import owners
-from lastspoke.store.dialect import Transaction, micros
+from lastspoke.store.dialect import Transaction, chunks, micros
 
 EMBED = "embed"
 FOLD = "fold"
+REFLECT = "reflect"
+SUMMARIZE = "summarize"
 
 _THIS = "owner = ? AND kind = ? AND conversation = ?"
-_UNTRIED = "due_at <= ? AND COALESCE(failed_at, 0) < ?"
-_INSERT = "INSERT INTO work (owner, kind, conversation, due_at, next_at) VALUES (?, ?, ?, ?, ?)"
+_MINE = f"{_THIS} AND lease_token = ?"
+_UNTRIED = "w.due_at <= ? AND COALESCE(w.failed_at, 0) < ?"
+_FREED = "lease_token = NULL, lease_until = 0"
+_INSERT = "INSERT INTO work (owner, kind, conversation, due_at, next_at) VALUES "
+_IN_NAMESPACE = "owner IN (SELECT id FROM owners WHERE namespace = ?)"
 
 
 class JobKey(NamedTuple):
@@ -23,17 +30,43 @@ class JobKey(NamedTuple):
 class Job(NamedTuple):
     key: JobKey
     token: int
-    epoch: int | None
+    epoch: int
     attempts: int
+
+
+class Remit(NamedTuple):
+    """The jobs that a worker can do. It runs one of an owner's at a time."""
+
+    kinds: Sequence[str]
+    namespaces: Sequence[str] | None = None  # None is all
+
+
+class Due(NamedTuple):
+    """What a flush is to run: the jobs due by one time that have not failed since another."""
+
+    by: int
+    not_failed_since: int
+
+
+class Failed(NamedTuple):
+    user: str
+    conversation: str | None
+    kind: str
+    attempts: int
+    failed_at: int
+    next_at: int
+    error: ModelError
 
 
 def now(tx: Transaction) -> int:
     return int(tx.rows("SELECT {now}")[0][0])
 
 
-def enqueue(tx: Transaction, key: JobKey, due_at: int) -> None:
+def enqueue(tx: Transaction, due_at: dict[JobKey, int]) -> None:
     """A job that is already queued stays as it is: it looks for itself at what there is to do."""
-    tx.run(_INSERT + " ON CONFLICT DO NOTHING", *key, due_at, due_at)
+    rows = ", ".join(["(?, ?, ?, ?, ?)"] * len(due_at))
+    values = (value for key, at in due_at.items() for value in (*key, at, at))
+    tx.run(f"{_INSERT} {rows} ON CONFLICT DO NOTHING", *values)
 
 
 def hasten(tx: Transaction, key: JobKey, due_at: int) -> None:
@@ -41,70 +74,138 @@ def hasten(tx: Transaction, key: JobKey, due_at: int) -> None:
     tx.run(sql, due_at, due_at, *key, due_at)
 
 
-def next_due(tx: Transaction, kind: str, *, flush_at: int | None = None) -> JobKey | None:
-    """A job that nobody holds. A flush ignores back-off, but tries each failing job only once."""
-    due, times = "next_at <= {now}", []
-    if flush_at is not None:
-        due, times = _UNTRIED, [flush_at, flush_at]
-    rows = tx.rows(
-        f"""SELECT owner, kind, conversation FROM work
-            WHERE kind = ? AND lease_until <= {{now}} AND {due} ORDER BY next_at LIMIT 1""",
-        kind,
-        *times,
-    )
-    return JobKey(*rows[0]) if rows else None
+def next_due(tx: Transaction, remit: Remit, due: Due | None = None) -> JobKey | None:
+    """The first job that can be claimed. With no `due`, one whose back-off has passed."""
+    when, times = ("w.next_at <= ?", [now(tx)]) if due is None else (_UNTRIED, list(due))
+    found = []
+    for kind, where, values in _within(remit):
+        found += tx.rows(
+            f"""SELECT w.next_at, w.owner, w.kind, w.conversation FROM work w
+                WHERE w.kind = ? AND {when} AND {where} AND NOT EXISTS ({_held(remit, "w.owner")})
+                ORDER BY w.next_at LIMIT 1""",
+            *(kind, *times, *values, *remit.kinds),
+        )
+    return JobKey(*min(found)[1:]) if found else None
 
 
-def claim(tx: Transaction, key: JobKey, seconds: float) -> Job | None:
-    token = owners.new_token()
-    rows = tx.rows(
-        f"""UPDATE work SET lease_token = ?, lease_until = {{now}} + ?
-            WHERE {_THIS} AND lease_until <= {{now}} RETURNING attempts""",
-        *(token, micros(seconds), *key),
+def any_untried(tx: Transaction, remit: Remit, due: Due) -> bool:
+    sql = "SELECT 1 FROM work w WHERE w.kind = ? AND {} AND {} LIMIT 1"
+    return any(
+        tx.rows(sql.format(_UNTRIED, where), kind, *due, *values)
+        for kind, where, values in _within(remit)
     )
-    return Job(key, token, owners.epoch_of(tx, key.owner), rows[0][0]) if rows else None
+
+
+def errors_since(tx: Transaction, remit: Remit, time: int) -> list[ModelError]:
+    sql = "SELECT w.error FROM work w WHERE w.kind = ? AND w.failed_at >= ? AND "
+    return [
+        _unpack_error(error)
+        for kind, where, values in _within(remit)
+        for (error,) in tx.rows(sql + where, kind, time, *values)
+    ]
+
+
+def claim(
+    tx: Transaction, remit: Remit, due: Due | None, key: JobKey, seconds: float
+) -> Job | None:
+    """None if another worker got there first."""
+    epoch, token = owners.epoch_of(tx, key.owner, lock=True), owners.new_token()
+    if epoch is None or tx.rows(_held(remit, "?"), key.owner, *remit.kinds):
+        return None
+    when, times = ("w.next_at <= {now}", []) if due is None else (_UNTRIED, list(due))
+    rows = tx.rows(
+        f"""UPDATE work AS w SET lease_token = ?, lease_until = {{now}} + ?
+            WHERE {_THIS} AND {when} RETURNING attempts""",
+        *(token, micros(seconds), *key, *times),
+    )
+    return Job(key, token, epoch, rows[0][0]) if rows else None
+
+
+def renew(tx: Transaction, job: Job, seconds: float) -> bool:
+    sql = f"UPDATE work SET lease_until = {{now}} + ? WHERE {_MINE}"
+    return bool(tx.run(sql, micros(seconds), *job.key, job.token))
 
 
 def still_held(tx: Transaction, job: Job) -> bool:
     """Locks the owner and the job. A result may be committed only after this says yes."""
     if owners.epoch_of(tx, job.key.owner, lock=True) != job.epoch:
         return False
-    return bool(
-        tx.rows(
-            f"SELECT 1 FROM work WHERE {_THIS} AND lease_token = ? {{lock}}", *job.key, job.token
-        )
-    )
+    return bool(tx.rows(f"SELECT 1 FROM work WHERE {_MINE} {{lock}}", *job.key, job.token))
 
 
 def finish(tx: Transaction, job: Job) -> None:
-    tx.run(f"DELETE FROM work WHERE {_THIS} AND lease_token = ?", *job.key, job.token)
+    tx.run(f"DELETE FROM work WHERE {_MINE}", *job.key, job.token)
 
 
-def requeue(tx: Transaction, job: Job) -> None:
+def release(tx: Transaction, job: Job) -> None:
+    """Gives a job back as it was."""
+    tx.run(f"UPDATE work SET {_FREED} WHERE {_MINE}", *job.key, job.token)
+
+
+def requeue(tx: Transaction, job: Job, *, not_before: int | None = None) -> None:
     """Sends a job with more to do to the back, so that one large user cannot hold up the rest."""
     tx.run(
-        f"""UPDATE work SET next_at = {{now}}, attempts = 0, failed_at = NULL, error = NULL,
-                            lease_token = NULL, lease_until = 0
-            WHERE {_THIS} AND lease_token = ?""",
-        *(*job.key, job.token),
+        f"""UPDATE work SET due_at = COALESCE(?, due_at), next_at = COALESCE(?, {{now}}),
+                            attempts = 0, failed_at = NULL, error = NULL, {_FREED}
+            WHERE {_MINE}""",
+        *(not_before, not_before, *job.key, job.token),
     )
 
 
-def fail(tx: Transaction, job: Job, error: str, retry_in: float) -> None:
+def fail(tx: Transaction, job: Job, error: ModelError, retry_in: float) -> None:
+    packed = codec.pack({"kind": error.kind, "message": str(error)})
     tx.run(
         f"""UPDATE work SET next_at = {{now}} + ?, attempts = attempts + 1, failed_at = {{now}},
-                            error = ?, lease_token = NULL, lease_until = 0
-            WHERE {_THIS} AND lease_token = ?""",
-        *(micros(retry_in), codec.pack(error), *job.key, job.token),
+                            error = ?, {_FREED}
+            WHERE {_MINE}""",
+        *(micros(retry_in), packed, *job.key, job.token),
     )
 
 
-def any_untried(tx: Transaction, kind: str, flush_at: int) -> bool:
-    """Whether a job that was due by `flush_at` has neither finished nor failed since."""
-    sql = f"SELECT 1 FROM work WHERE kind = ? AND {_UNTRIED} LIMIT 1"
-    return bool(tx.rows(sql, kind, flush_at, flush_at))
+def retry(tx: Transaction, namespace: str) -> int:
+    """Ends the back-off of the namespace's failed jobs, and returns how many there are."""
+    sql = f"UPDATE work SET next_at = {{now}} WHERE failed_at IS NOT NULL AND {_IN_NAMESPACE}"
+    return tx.run(sql, namespace)
 
 
-def errors_since(tx: Transaction, kind: str, flush_at: int) -> list[str]:
-    rows = tx.rows("SELECT error FROM work WHERE kind = ? AND failed_at >= ?", kind, flush_at)
-    return [codec.unpack(error) for (error,) in rows]
+def count_by_state(tx: Transaction, namespace: str) -> dict[str, int]:
+    rows = tx.rows(
+        f"""SELECT CASE WHEN lease_until > {{now}} THEN 'running'
+                        WHEN failed_at IS NOT NULL THEN 'failed'
+                        WHEN next_at <= {{now}} THEN 'due' ELSE 'waiting' END, COUNT(*)
+            FROM work WHERE {_IN_NAMESPACE} GROUP BY 1""",
+        namespace,
+    )
+    return dict(rows)
+
+
+def latest_failures(tx: Transaction, namespace: str, limit: int) -> list[Failed]:
+    rows = tx.rows(
+        """SELECT o.name, c.id, w.kind, w.attempts, w.failed_at, w.next_at, w.error
+           FROM work w JOIN owners o ON o.id = w.owner
+           LEFT JOIN conversations c ON c.owner = w.owner AND c.number = w.conversation
+           WHERE o.namespace = ? AND w.failed_at IS NOT NULL ORDER BY w.failed_at DESC LIMIT ?""",
+        namespace,
+        limit,
+    )
+    return [Failed._make([*row[:-1], _unpack_error(row[-1])]) for row in rows]
+
+
+def _unpack_error(packed: bytes) -> ModelError:
+    error = codec.unpack(packed)
+    return ModelError(error["message"], kind=error["kind"])
+
+
+def _held(remit: Remit, owner: str) -> str:
+    kinds = ", ".join("?" * len(remit.kinds))
+    return f"""SELECT 1 FROM work h
+               WHERE h.owner = {owner} AND h.kind IN ({kinds}) AND h.lease_until > {{now}}"""
+
+
+def _within(remit: Remit) -> Iterator[tuple[str, str, Sequence[str]]]:
+    """A kind at a time, as the queue's index is in order only within one; with a condition."""
+    for kind in remit.kinds:
+        if remit.namespaces is None:
+            yield kind, "TRUE", ()
+        for marks, names in chunks(remit.namespaces or ()):
+            yield kind, f"(SELECT namespace FROM owners WHERE id = w.owner) IN ({marks})", names

@@ -2,8 +2,21 @@
 -- An owner's id stands for its namespace and name, and begins the key of everything it owns.
 
 CREATE TABLE namespaces (
-    name      {name} PRIMARY KEY,
-    settings  {bytes} NOT NULL              -- profile prompt, retention
+    name           {name} PRIMARY KEY,
+    settings       {bytes} NOT NULL,
+    reflect_every  BIGINT,                  -- these two repeat settings that queries need
+    retain         BIGINT
+);
+
+-- What learning has spent. It holds nothing about any user.
+CREATE TABLE spending (
+    namespace      {name} NOT NULL,
+    day            BIGINT NOT NULL,         -- days since 1970 in UTC
+    calls          BIGINT NOT NULL,
+    input_tokens   BIGINT NOT NULL DEFAULT 0,
+    output_tokens  BIGINT NOT NULL DEFAULT 0,
+    cached_tokens  BIGINT NOT NULL DEFAULT 0,
+    PRIMARY KEY (namespace, day)
 );
 
 CREATE TABLE owners (
@@ -19,28 +32,31 @@ CREATE TABLE owners (
 );
 
 CREATE TABLE conversations (
-    owner        BIGINT NOT NULL REFERENCES owners ON DELETE CASCADE,
-    number       BIGINT NOT NULL,
-    id           {name} NOT NULL,
-    budget       BIGINT NOT NULL,
-    learn        INTEGER NOT NULL,
-    metadata     {bytes} NOT NULL,
-    notebooks    {bytes},
-    retain       BIGINT,
-    forked_from  BIGINT,
-    created_at   BIGINT NOT NULL,
-    updated_at   BIGINT NOT NULL,
-    ended_at     BIGINT,
-    last_seq     BIGINT NOT NULL DEFAULT 0,
-    last_turn    BIGINT NOT NULL DEFAULT 0,
-    last_front   BIGINT NOT NULL DEFAULT 1,
-    tokens       BIGINT NOT NULL DEFAULT 0, -- the estimated size of the log
-    folded_seq   BIGINT NOT NULL DEFAULT 0, -- how far the profile has taken it in
-    lease_token  BIGINT,
-    lease_until  BIGINT,
+    owner          BIGINT NOT NULL REFERENCES owners ON DELETE CASCADE,
+    number         BIGINT NOT NULL,
+    id             {name} NOT NULL,
+    budget         BIGINT NOT NULL,
+    learn          INTEGER NOT NULL,
+    metadata       {bytes} NOT NULL,
+    notebooks      {bytes},
+    retain         BIGINT,                    -- NULL follows the namespace; 0 is for ever
+    forked_from    BIGINT,
+    created_at     BIGINT NOT NULL,
+    updated_at     BIGINT NOT NULL,
+    ended_at       BIGINT,
+    last_seq       BIGINT NOT NULL DEFAULT 0,
+    last_turn      BIGINT NOT NULL DEFAULT 0,
+    last_front     BIGINT NOT NULL DEFAULT 1,
+    tokens         BIGINT NOT NULL DEFAULT 0, -- the estimated size of the log
+    folded_seq     BIGINT NOT NULL DEFAULT 0, -- how far the profile has taken it in
+    reflected_seq  BIGINT NOT NULL DEFAULT 0, -- and how far reflection has
+    lease_token    BIGINT,
+    lease_until    BIGINT,
     PRIMARY KEY (owner, number),
     UNIQUE (owner, id)
 );
+
+CREATE INDEX conversations_retained ON conversations (owner, number) WHERE retain > 0;
 
 -- The frozen front of the prompt. A refresh or a handoff adds a row.
 CREATE TABLE fronts (
@@ -54,7 +70,7 @@ CREATE TABLE fronts (
     briefing      {bytes} NOT NULL,         -- lines, each with the place that it came from
     examples      {bytes} NOT NULL,
     PRIMARY KEY (owner, conversation, number),
-    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE
+    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE ON UPDATE CASCADE
 );
 
 -- The log. A body is never rewritten.
@@ -77,7 +93,7 @@ CREATE TABLE messages (
     body           {bytes} NOT NULL,
     PRIMARY KEY (owner, conversation, seq),
     UNIQUE (owner, conversation, id),
-    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE
+    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE ON UPDATE CASCADE
 );
 
 CREATE INDEX messages_by_origin ON messages (owner, origin, origin_seq) WHERE origin IS NOT NULL;
@@ -91,7 +107,8 @@ CREATE TABLE corrections (
     visible       INTEGER NOT NULL,
     body          {bytes},                  -- NULL retracts the message
     PRIMARY KEY (owner, conversation, seq, number),
-    FOREIGN KEY (owner, conversation, seq) REFERENCES messages ON DELETE CASCADE
+    FOREIGN KEY (owner, conversation, seq)
+        REFERENCES messages ON DELETE CASCADE ON UPDATE CASCADE
 );
 
 CREATE TABLE turns (
@@ -108,7 +125,7 @@ CREATE TABLE turns (
     started_at    BIGINT NOT NULL,
     pins          {bytes},                  -- its summary and recall, by place
     PRIMARY KEY (owner, conversation, number),
-    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE
+    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE ON UPDATE CASCADE
 );
 
 CREATE UNIQUE INDEX turns_by_key ON turns (owner, conversation, key) WHERE key IS NOT NULL;
@@ -123,7 +140,7 @@ CREATE TABLE steps (
     finished_at   BIGINT,                   -- NULL while its outcome is unknown
     result        {bytes},
     PRIMARY KEY (owner, conversation, turn, name),
-    FOREIGN KEY (owner, conversation, turn) REFERENCES turns ON DELETE CASCADE
+    FOREIGN KEY (owner, conversation, turn) REFERENCES turns ON DELETE CASCADE ON UPDATE CASCADE
 );
 
 CREATE TABLE states (
@@ -137,15 +154,18 @@ CREATE TABLE states (
     PRIMARY KEY (owner, conversation, version)
 );
 
+-- Each takes the place of the one before, which is kept to explain the turns that used it.
 CREATE TABLE summaries (
     owner         BIGINT NOT NULL,
     conversation  BIGINT NOT NULL,
     number        BIGINT NOT NULL,
     through_seq   BIGINT NOT NULL,
+    window_seq    BIGINT NOT NULL,          -- where the verbatim window begins beside it
+    at_once       INTEGER NOT NULL,         -- adopted even while the one before leaves room
     created_at    BIGINT NOT NULL,
     body          {bytes} NOT NULL,
     PRIMARY KEY (owner, conversation, number),
-    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE
+    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE ON UPDATE CASCADE
 );
 
 CREATE TABLE reflections (
@@ -157,7 +177,7 @@ CREATE TABLE reflections (
     created_at    BIGINT NOT NULL,
     body          {bytes} NOT NULL,
     PRIMARY KEY (owner, conversation, number),
-    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE
+    FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE ON UPDATE CASCADE
 );
 
 CREATE TABLE profiles (
@@ -176,26 +196,28 @@ CREATE TABLE notes (
     owner          BIGINT NOT NULL REFERENCES owners ON DELETE CASCADE,
     id             {name} NOT NULL,
     kind           {name} NOT NULL,
-    as_of          BIGINT NOT NULL,
     created_at     BIGINT NOT NULL,
     superseded_by  {name},
-    entry          BIGINT,
-    body           {bytes} NOT NULL,
+    entry          BIGINT,                  -- its row in entries; NULL while it is superseded
     PRIMARY KEY (owner, id)
 );
 
--- The messages that a note cites. In a notebook, they belong to other owners.
-CREATE TABLE note_sources (
+-- Each time that a note was stated. The first gives its words, so when that one is forgotten, the
+-- note lives on in the words of the next.
+CREATE TABLE statements (
     owner         BIGINT NOT NULL,
     note          {name} NOT NULL,
-    source_owner  BIGINT NOT NULL,
-    conversation  BIGINT NOT NULL,
-    seq           BIGINT NOT NULL,
-    PRIMARY KEY (owner, note, source_owner, conversation, seq),
-    FOREIGN KEY (owner, note) REFERENCES notes ON DELETE CASCADE
+    number        BIGINT NOT NULL,
+    source_owner  BIGINT,                   -- the reflection that made it; NULL if the application did
+    conversation  BIGINT,
+    reflection    BIGINT,
+    as_of         BIGINT NOT NULL,          -- the time of the latest message that it cites
+    body          {bytes} NOT NULL,         -- its words, and the messages that it cites
+    PRIMARY KEY (owner, note, number),
+    FOREIGN KEY (owner, note) REFERENCES notes ON DELETE CASCADE ON UPDATE CASCADE
 );
 
-CREATE INDEX note_sources_by_message ON note_sources (source_owner, conversation, seq);
+CREATE INDEX statements_by_source ON statements (source_owner, conversation);
 
 -- What the search index loads: a row for each message or note that can be recalled.
 CREATE TABLE entries (

@@ -1,0 +1,87 @@
+"""`User` and `Notebook`, awaited."""
+
+from lastspoke.aio.bridge import drive, in_thread
+from lastspoke.aio.conversation import AsyncConversation
+from lastspoke.learning.profile import ProfileVersion
+from lastspoke.messages.note import Note
+from lastspoke.notebook import Notebook, NoteKeeper
+from lastspoke.recall.hit import Hit
+from lastspoke.user import User
+
+
+class AsyncNoteKeeper:
+    def __init__(self, keeper: NoteKeeper) -> None:
+        self._keeper = keeper
+
+    async def notes(self, *, history: bool = False) -> list[Note]:
+        return await in_thread(self._keeper.notes, history=history)
+
+    async def remember(self, text: str) -> Note:
+        return await in_thread(self._keeper.remember, text)
+
+    async def restore_note(self, id: str) -> Note:
+        return await in_thread(self._keeper.restore_note, id)
+
+    async def forget_note(self, id: str) -> bool:
+        return await in_thread(self._keeper.forget_note, id)
+
+    async def recall(self, query: str, *, limit: int = 10) -> list[Hit]:
+        return await in_thread(self._keeper.recall, query, limit=limit)
+
+
+class AsyncNotebook(AsyncNoteKeeper):
+    """See `Notebook`."""
+
+    def __init__(self, notebook: Notebook) -> None:
+        super().__init__(notebook)
+        self._notebook = notebook
+
+    def __repr__(self) -> str:
+        return f"<AsyncNotebook {self.name!r}>"
+
+    @property
+    def name(self) -> str:
+        return self._notebook.name
+
+
+class AsyncUser(AsyncNoteKeeper):
+    """See `User`."""
+
+    def __init__(self, user: User) -> None:
+        super().__init__(user)
+        self._user = user
+
+    def __repr__(self) -> str:
+        return f"<AsyncUser {self.id!r}>"
+
+    @property
+    def id(self) -> str:
+        return self._user.id
+
+    async def conversations(
+        self, *, limit: int | None = None, after: str | None = None, newest_first: bool = False
+    ) -> list[AsyncConversation]:
+        chats = await in_thread(
+            self._user.conversations, limit=limit, after=after, newest_first=newest_first
+        )
+        return list(map(AsyncConversation, chats))
+
+    async def briefing(self) -> str:
+        return await in_thread(self._user.briefing)
+
+    async def profile(self) -> str:
+        return await in_thread(self._user.profile)
+
+    async def profile_history(self) -> list[ProfileVersion]:
+        return await in_thread(self._user.profile_history)
+
+    async def set_profile(self, text: str) -> None:
+        await in_thread(self._user.set_profile, text)
+
+    async def merge(self, other: "AsyncUser | str", *, wait: float = 30.0) -> dict[str, str]:
+        return await drive(
+            self._user._merge(other._user if isinstance(other, AsyncUser) else other, wait)
+        )
+
+    async def forget(self) -> bool:
+        return await in_thread(self._user.forget)

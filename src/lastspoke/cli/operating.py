@@ -1,0 +1,153 @@
+"""The commands that keep an installation running."""
+
+import importlib
+import logging
+import os
+import signal
+import sys
+import threading
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from lastspoke.aio.memory import AsyncMemory
+from lastspoke.cli.options import AsJson, KeywordsOnly, Target
+from lastspoke.cli.output import print_json, print_table, say
+from lastspoke.errors import InvalidInput
+from lastspoke.memory import Memory
+from lastspoke.messages.terminal import printable
+from lastspoke.recall import embedder
+
+_POLL = 1.0  # no write of its own wakes a worker process
+_GRACE = 10
+
+
+def worker(
+    ctx: typer.Context,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            envvar="LASTSPOKE_MODEL", metavar="PROVIDER:NAME", help="The model that learns."
+        ),
+    ] = None,
+    app: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:NAME", help="Use the application's own Memory instead."),
+    ] = None,
+    daily_calls: Annotated[
+        int | None, typer.Option(metavar="N", help="Save this cap on a day's model calls.")
+    ] = None,
+    once: Annotated[bool, typer.Option("--once", help="Run what is due, and exit.")] = False,
+    keywords_only: KeywordsOnly = False,
+) -> None:
+    """Run background work until stopped: for every namespace, or for --namespace."""
+    target: Target = ctx.obj
+    memory = _import(app) if app else target.open(keywords_only=keywords_only, model=model)
+    engine = memory._engine
+    _log_to_terminal()
+    with memory:
+        served = memory.namespace(target.namespace or memory._namespace, daily_calls=daily_calls)
+        served.status()  # a bad address is an error now, not a warning later
+        if memory.model is None:
+            say("With no --model, profiles, summaries and reflections stay queued.")
+        else:
+            engine.learner.serve(None if target.namespace is None else [target.namespace])
+        if once:
+            served.flush()
+            return
+        stopping = threading.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stopping.set())
+        engine.worker.poll = _POLL
+        engine.worker.start(even_without_background=True)
+        say("Working. Stop with Ctrl-C.")
+        while not stopping.wait(_POLL):
+            pass
+        engine.worker.stop()
+        engine.worker.join(_GRACE)
+        memory.close(0)
+
+
+def status(ctx: typer.Context, json: AsJson = False) -> None:
+    """Show queued work, failures, and the tokens spent."""
+    with ctx.obj.existing() as memory:
+        now = memory.status()
+    if json:
+        print_json(asdict(now))
+        return
+    say(f"Jobs: {now.running} running, {now.due} due, {now.waiting} waiting, {now.failed} failed.")
+    say(f"Daily cap on model calls: {'none' if now.daily_calls is None else now.daily_calls}.")
+    say(f"Conversations are kept for {now.retain or 'ever'}.\n")
+    print_table(
+        ("day (UTC)", "calls", "tokens in", "of them cached", "tokens out"),
+        [
+            (s.day, s.calls, s.usage.input_tokens, s.usage.cached_tokens, s.usage.output_tokens)
+            for s in now.spending
+        ],
+        empty="No model calls in the last 30 days.",
+    )
+    if now.failures:
+        say("")
+        print_table(
+            ("user", "conversation", "job", "tries", "next try (UTC)", "error"),
+            [
+                (f.user_id, f.conversation_id, f.job, f.attempts, f.retry_at, f.error)
+                for f in now.failures
+            ],
+            empty="",
+        )
+        say("\nTo try them again now, run `lastspoke retry`.")
+
+
+def retry(ctx: typer.Context) -> None:
+    """Make failed jobs due now, for whichever worker is running."""
+    with ctx.obj.existing() as memory:
+        say(f"{memory.retry()} failed job(s) will be tried again.")
+
+
+def migrate(ctx: typer.Context) -> None:
+    """Create the schema, or bring it up to date."""
+    with Memory(ctx.obj.url, embedder=None) as memory:
+        applied = memory._engine.database.migrate()
+    say(
+        f"Applied migration {', '.join(map(str, applied))}."
+        if applied
+        else "The schema is up to date."
+    )
+
+
+def download(
+    force: Annotated[
+        bool, typer.Option("--force", help="Fetch it again, to mend a damaged copy.")
+    ] = False,
+) -> None:
+    """Fetch the embedder (23 MB) now, such as while building an image."""
+    say(f"The embedder is in {embedder.download(force=force)}")
+
+
+def _import(name: str) -> Memory:
+    module, _, attribute = name.partition(":")
+    if not module or not attribute:
+        raise InvalidInput("--app takes MODULE:NAME, such as myapp.main:memory.")
+    sys.path.insert(0, os.getcwd())
+    try:
+        found = getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, TypeError) as error:
+        raise InvalidInput(f"--app {name} cannot be loaded: {error}.") from None
+    memory = found._memory if isinstance(found, AsyncMemory) else found
+    if not isinstance(memory, Memory):
+        raise InvalidInput(f"--app {name} is a {type(found).__name__}, not a Memory.")
+    return memory
+
+
+class _OneSafeLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(" ".join(super().format(record).split()))
+
+
+def _log_to_terminal() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneSafeLine("%(asctime)s %(message)s"))
+    if not (logger := logging.getLogger("lastspoke")).hasHandlers():
+        logger.addHandler(handler)

@@ -1,0 +1,34 @@
+"""What the commands share."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from lastspoke.memory import Memory
+from lastspoke.recall.embedder import DEFAULT_EMBEDDER
+
+UserId = Annotated[str, typer.Option("--user", "-u", metavar="ID", help="The user's id.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Limit = Annotated[int | None, typer.Option(metavar="N", help="Show at most this many.")]
+After = Annotated[str | None, typer.Option(metavar="ID", help="Start after this id.")]
+KeywordsOnly = Annotated[bool, typer.Option("--keywords-only", help="Do not use the embedder.")]
+
+
+@dataclass
+class Target:
+    url: str
+    namespace: str | None
+
+    def open(self, *, keywords_only: bool = True, **options: Any) -> Memory:
+        return Memory(
+            self.url,
+            namespace="default" if self.namespace is None else self.namespace,
+            embedder=None if keywords_only else DEFAULT_EMBEDDER,
+            background=False,
+            **options,
+        )
+
+    def existing(self, *, keywords_only: bool = True) -> Memory:
+        """No new file for a mistyped path, and no migration."""
+        return self.open(keywords_only=keywords_only, migrate=False)

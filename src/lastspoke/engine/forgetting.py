@@ -1,0 +1,186 @@
+"""Erases messages and notes, and all that was derived from them.
+
+Each function runs under the owner's lock, and the caller wipes the files after the commit.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any
+
+from lastspoke.context.quotes import Quote, quote_profile
+from lastspoke.learning import notes as note_rules
+from lastspoke.learning.reflection import note_text
+from lastspoke.learning.study import quiet_at
+from lastspoke.messages.message import Place
+from lastspoke.store import (
+    conversations,
+    erasure,
+    log,
+    notes,
+    owners,
+    profiles,
+    reflections,
+    summaries,
+    turns,
+    work,
+)
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction
+from lastspoke.store.notes import Stated
+from lastspoke.store.work import JobKey
+
+
+def forget_user(tx: Transaction, owner: int) -> None:
+    _withdraw(tx, [each for each in notes.statements_from(tx, owner) if each.owner != owner])
+    erasure.delete_owner(tx, owner)
+
+
+def forget_conversation(tx: Transaction, row: Row) -> None:
+    """What it holds only as a copy stays where it was first said."""
+    _delete_messages(tx, row.owner, erasure.copies(tx, row.owner, row.number, None))
+    _unlearn(tx, row, lambda after, through: True)
+    erasure.delete_conversation(tx, row)
+
+
+def forget_message(tx: Transaction, row: Row, id: str) -> bool:
+    """Given a copy, forgets the original and its other copies too."""
+    if (stored := log.by_id(tx, row, [id]).get(id)) is None:
+        return False
+    original = stored.record.said_at
+    source = conversations.by_number(tx, row.owner, original.conversation)
+    assert source is not None  # copies go when their original does
+    _delete_messages(tx, row.owner, [original, *erasure.copies(tx, row.owner, *original)])
+    _unlearn(tx, source, lambda after, through: after < original.seq <= through)
+    return True
+
+
+def forget_note(tx: Transaction, owner: int, id: str) -> bool:
+    if (note := notes.by_id(tx, owner, id)) is None:
+        return False
+    for stated in notes.statements_of(tx, owner, id):
+        if stated.statement.source and stated.statement.source.owner == owner:
+            strike_from_reflection(tx, stated)
+    note_rules.remove(tx, owner, note)
+    conversations.edit_briefings(tx, owner, lambda line: None if line.note == id else line)
+    _void(tx, owner)
+    return True
+
+
+def strike_from_reflection(tx: Transaction, stated: Stated) -> None:
+    """Takes a learning out of the stored result that gave it, under that user's lock."""
+    text, source = stated.statement.text, stated.statement.source
+    assert source is not None
+
+    def is_it(value: Any) -> bool:
+        learned = value.get("text") if isinstance(value, dict) else None
+        return isinstance(learned, str) and note_text(learned) == text
+
+    def without(value: Any) -> Any:
+        if isinstance(value, list):
+            return [each for each in value if not is_it(each)]
+        if isinstance(value, dict):
+            return {name: None if is_it(each) else without(each) for name, each in value.items()}
+        return value
+
+    for each in reflections.of(tx, source[:2]):
+        if (result := without(each.result)) != each.result:
+            reflections.rewrite(tx, source[:2], each.number, result)
+
+
+def relearn(tx: Transaction, row: Row, kind: str, after_seq: int) -> None:
+    """Moves a watermark back, and queues the job that brings it forward again."""
+    if kind == work.FOLD:
+        conversations.set_watermark(tx, row.key, "folded_seq", min(after_seq, row.folded_seq))
+    else:
+        conversations.set_watermark(tx, row.key, "reflected_seq", min(after_seq, row.reflected_seq))
+    work.enqueue(tx, {JobKey(row.owner, kind, row.number): quiet_at(row)})
+
+
+def _delete_messages(tx: Transaction, owner: int, places: Sequence[Place]) -> None:
+    for number, group in groupby(sorted(places), key=lambda place: place.conversation):
+        row, seqs = conversations.by_number(tx, owner, number), [place.seq for place in group]
+        assert row is not None
+        touched = erasure.delete_messages(tx, row, seqs) | turns.with_inputs(tx, row, seqs)
+        for turn in touched:
+            erasure.clear_turn(tx, row, turn)
+        last = turns.by_number(tx, row, row.last_turn)
+        if last and last.number in touched and last.answer_seq is None:
+            # Resumed without its steps and results, it would do their work again.
+            row.last_turn += 1
+            conversations.save(tx, row)
+            conversations.release_lease(tx, row.key, row.lease_token or 0)
+        if summaries.delete_from(tx, row.key, seqs[0]):
+            work.enqueue(tx, {JobKey(owner, work.SUMMARIZE, number): row.now})
+
+
+def _unlearn(tx: Transaction, row: Row, covers: Callable[[int, int], bool]) -> None:
+    """Undoes all that a model wrote while it could see a stretch of `row` that `covers` picks."""
+    read = [
+        each for each in reflections.of(tx, row.key) if covers(each.after_seq, each.through_seq)
+    ]
+    numbers = [each.number for each in read]
+    made = [
+        each
+        for each in notes.statements_from(tx, *row.key)
+        if each.statement.source and each.statement.source.reflection in numbers
+    ]
+    reworded = _withdraw(tx, made)
+    reflections.delete(tx, row.key, numbers)
+    if read:
+        relearn(tx, row, work.REFLECT, min(each.after_seq for each in read))
+    fallbacks = _roll_back_profile(tx, row, covers)
+
+    def edit(line: Quote) -> Quote | None:
+        if line.said_at and line.said_at.conversation == row.number:
+            return None if covers(line.said_at.seq - 1, line.said_at.seq) else line
+        return None if line.note in reworded else fallbacks.get(line.profile or 0, line)
+
+    conversations.edit_briefings(tx, row.owner, edit)
+    _void(tx, row.owner)
+
+
+def _withdraw(tx: Transaction, made: Sequence[Stated]) -> set[str]:
+    """Returns the notes that lost their words. Notebooks are locked after the user, in order."""
+    for owner in sorted({each.owner for each in made}):
+        owners.new_epoch(tx, owner)
+    reworded = set()
+    for each in made:
+        standing = notes.statements_of(tx, each.owner, each.note)
+        if each in standing:
+            reworded |= {each.note} if standing[0] == each else set()
+            note_rules.withdraw(tx, each)
+    return reworded
+
+
+def _roll_back_profile(
+    tx: Transaction, row: Row, covers: Callable[[int, int], bool]
+) -> dict[int, Quote | None]:
+    """Returns, for each version that it deleted, the line to show in its place.
+
+    Each version is written from the one before, so it is affected if that one was, unless the
+    application set it.
+    """
+    fallbacks: dict[int, Quote | None] = {}
+    fallback, affected = None, False
+    undone: dict[int, int] = {}  # for each conversation, the seq from which to fold again
+    for version in profiles.history(tx, row.owner):
+        after, through = version.after_seq or 0, version.through_seq or 0
+        if version.conversation is None:
+            affected, undone = False, {}
+        elif affected or (version.conversation == row.number and covers(after, through)):
+            affected = True
+            undone.setdefault(version.conversation, after)
+        if affected:
+            fallbacks[version.number] = fallback
+        else:
+            fallback = quote_profile(version.text, version.number)
+    profiles.delete(tx, row.owner, list(fallbacks))
+    for number, after in undone.items():
+        if folded := conversations.by_number(tx, row.owner, number):
+            relearn(tx, folded, work.FOLD, after)
+    return fallbacks
+
+
+def _void(tx: Transaction, owner: int) -> None:
+    owners.new_epoch(tx, owner)
+    erasure.clear_failures(tx, owner)

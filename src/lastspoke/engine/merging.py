@@ -1,0 +1,83 @@
+"""Makes one user's conversations and notes another's, as when a guest signs in."""
+
+from itertools import count
+
+from lastspoke.context.quotes import Quote
+from lastspoke.engine.forgetting import relearn
+from lastspoke.engine.leases import busy
+from lastspoke.learning import notes as note_rules
+from lastspoke.store import conversations, erasure, notes, owners, profiles, transfer, work
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction
+from lastspoke.store.notes import Statement
+from lastspoke.store.owners import OwnerKey
+from lastspoke.store.work import JobKey
+
+_ID_ROOM = 200  # so that a new id stays within the limit
+
+
+def merge(tx: Transaction, user: OwnerKey, guest: OwnerKey, wait: float) -> dict[str, str]:
+    """Returns the id that each of the guest's conversations has now."""
+    if owners.find(tx, guest) is None:
+        return {}
+    # In a fixed order, so that two merges cannot wait for each other.
+    locked = {key: owners.lock_or_create(tx, key).id for key in sorted([user, guest])}
+    target, source = locked[user], locked[guest]
+    rows = conversations.all_of(tx, source)
+    if held := next((row for row in rows if row.holder), None):
+        raise busy(held.id, wait)
+    ids = _free_ids(tx, rows, {row.id for row in conversations.all_of(tx, target)})
+    shift, entry_shift = transfer.take_numbers(tx, source, target)
+
+    # Two profiles cannot be joined without a model, so the guest's talk is folded in again.
+    refold = profiles.latest(tx, target) is not None
+    if refold:
+        _keep_set_profile(tx, source)
+        for row in rows:
+            relearn(tx, row, work.FOLD, 0)
+    else:
+        transfer.move_profile(tx, source, target, shift)
+
+    def moved(line: Quote) -> Quote | None:
+        if place := line.said_at:
+            return line._replace(said_at=place._replace(conversation=place.conversation + shift))
+        return None if refold and line.profile else line
+
+    conversations.edit_briefings(tx, source, moved)
+    transfer.move(tx, source, target, shift, entry_shift)
+    erasure.delete_owner(tx, source)
+    _merge_repeats(tx, target)
+    owners.new_epoch(tx, target)
+    work.enqueue(tx, {JobKey(target, work.EMBED): work.now(tx)})
+    return ids
+
+
+def _free_ids(tx: Transaction, rows: list[Row], taken: set[str]) -> dict[str, str]:
+    ids = {row.id: row.id for row in rows}
+    for row in rows:
+        if row.id in taken:
+            others = (f"{row.id[:_ID_ROOM]}-{n}" for n in count(2))
+            ids[row.id] = next(id for id in others if id not in taken and id not in ids.values())
+            transfer.rename(tx, row, ids[row.id])
+    return ids
+
+
+def _keep_set_profile(tx: Transaction, owner: int) -> None:
+    """What the application wrote is in no conversation, so it lives on as a note."""
+    written = [each for each in profiles.history(tx, owner) if each.conversation is None]
+    if written and written[-1].text.strip():
+        note_rules.add(tx, owner, "remembered", Statement(written[-1].text, written[-1].as_of))
+
+
+def _merge_repeats(tx: Transaction, owner: int) -> None:
+    first: dict[str, str] = {}
+    merged = set()
+    for note in notes.read(tx, owner):
+        kept = first.setdefault(note_rules.wording(note.text), note.id)
+        if kept != note.id:
+            for each in notes.statements_of(tx, owner, note.id):
+                note_rules.state_again(tx, owner, kept, each.statement)
+            note_rules.remove(tx, owner, note, heir=kept)
+            merged.add(note.id)
+    if merged:
+        conversations.edit_briefings(tx, owner, lambda line: None if line.note in merged else line)

@@ -1,0 +1,77 @@
+"""Recall for a context: the user's messages and notes, and the conversation's notebooks."""
+
+from collections.abc import Collection, Sequence
+from itertools import zip_longest
+from typing import TypeAlias
+
+from lastspoke.context.quotes import Quote, quote, quote_note
+from lastspoke.engine.scope import Scope
+from lastspoke.messages.message import Place
+from lastspoke.messages.note import Note
+from lastspoke.recall.hit import Found, Signals, passage, why
+from lastspoke.recall.query import Query
+from lastspoke.store import owners
+from lastspoke.store.owners import OwnerKey
+
+OWN = ""  # in place of a notebook's name
+
+Recalled: TypeAlias = dict[str, list[Found]]
+
+_MOST_RECALLED = 25
+_MOST_PER_NOTEBOOK = 5
+
+
+def search(
+    scope: Scope,
+    notebooks: Sequence[str],
+    query: Query,
+    shown: Collection[Place],
+    end: Place | None,
+) -> Recalled:
+    if not query.words:
+        return {}
+    searcher = scope.engine.searcher
+    found = {
+        OWN: searcher.search(
+            scope.user, query, _MOST_RECALLED, relevant_only=True, excluding=shown, and_after=end
+        )
+    }
+    for name in notebooks:
+        key = _notebook(scope, name)
+        found[name] = searcher.search(key, query, _MOST_PER_NOTEBOOK, relevant_only=True)
+    scope.engine.worker.start()
+    return found
+
+
+def fetch(
+    scope: Scope,
+    user: int,
+    pinned: dict[str, list[tuple[Place, Signals]]],
+    shown: Collection[Place],
+) -> Recalled:
+    found = {}
+    for name, ranked in pinned.items():
+        if name == OWN:
+            found[name] = scope.engine.searcher.fetch(user, ranked, excluding=shown)
+            continue
+        with scope.engine.database.read() as tx:
+            notebook = owners.find(tx, _notebook(scope, name))
+        found[name] = scope.engine.searcher.fetch(notebook.id, ranked) if notebook else []
+    return found
+
+
+def to_quotes(query: Query, recalled: Recalled) -> list[Quote]:
+    """The best of each in turn, since scores compare only within one search."""
+    ranked = ([_quote(query, each, name) for each in found] for name, found in recalled.items())
+    return [each for rank in zip_longest(*ranked) for each in rank if each]
+
+
+def _quote(query: Query, found: Found, notebook: str) -> Quote:
+    text, reason = passage(query, found.text), why(query, found.text, found.signals)
+    if isinstance(found.item, Note):
+        return quote_note(found.item, text, reason, notebook)
+    return quote(found.item, text, reason)
+
+
+def _notebook(scope: Scope, name: str) -> OwnerKey:
+    return OwnerKey(scope.user.namespace, name, "notebook")

@@ -1,0 +1,74 @@
+"""Passes text through the application's `redact` function before it is stored."""
+
+import inspect
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from lastspoke.errors import InvalidInput
+from lastspoke.messages.message import Message
+from lastspoke.messages.parts import Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+
+
+class Redactor:
+    def __init__(self, function: Callable[[str], str] | None) -> None:
+        if function is not None and (
+            not callable(function) or inspect.iscoroutinefunction(function)
+        ):
+            raise InvalidInput("redact must be a plain function from text to text.")
+        self._function = function
+
+    def text(self, text: str) -> str:
+        if self._function is None or not text:
+            return text
+        try:
+            redacted: object = self._function(text)
+        except Exception as error:
+            raise InvalidInput(
+                f"The redact function raised {type(error).__name__}, so nothing was stored."
+            ) from error
+        if not isinstance(redacted, str):
+            raise InvalidInput(f"redact must return text, not {type(redacted).__name__}.")
+        return redacted
+
+    def json(self, value: Any) -> Any:
+        """The strings among its values."""
+        if isinstance(value, dict):
+            return {key: self.json(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self.json, value))
+        return self.text(value) if isinstance(value, str) else value
+
+    def message(self, message: Message) -> Message:
+        if self._function is None:
+            return message
+        parts = tuple(kept for part in message.parts if (kept := self._part(part)))
+        # A provider's response may hold the words again, in pieces that no pattern would match.
+        raw = self.json(message.raw) if parts == message.parts else None
+        name = message.name and self.text(message.name)
+        return replace(
+            message, parts=parts, name=name, metadata=self.json(message.metadata), raw=raw
+        )
+
+    def _part(self, part: Part) -> Part | None:
+        match part:
+            case Text() | ToolResult():
+                return replace(part, text=self.text(part.text))
+            case ToolCall():
+                return replace(part, arguments=self._arguments(part.arguments))
+            case Reasoning():  # a provider refuses it once edited
+                return part if self.text(part.text) == part.text else None
+            case Opaque():
+                return part if self.json(part.data) == part.data else None
+        return part
+
+    def _arguments(self, arguments: str) -> str:
+        """Inside the JSON first, where escapes could hide a match; then its keys and numbers."""
+        try:
+            value = json.loads(arguments)
+            if (redacted := self.json(value)) != value:
+                arguments = json.dumps(redacted, ensure_ascii=False)
+        except (json.JSONDecodeError, RecursionError):
+            pass
+        return self.text(arguments)

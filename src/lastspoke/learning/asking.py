@@ -1,0 +1,150 @@
+"""Asks a model for something to keep. The answer is usable and in time, or it is an error."""
+
+import asyncio
+import contextvars
+import queue
+import re
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from lastspoke.context.context import Context
+from lastspoke.errors import ModelError
+from lastspoke.messages.completion import Completion
+from lastspoke.messages.message import say
+from lastspoke.messages.parts import Json
+from lastspoke.models.failures import model_error, timed_out
+from lastspoke.models.model import Model, as_context
+from lastspoke.operation import Call, Operation
+from lastspoke.store import namespaces, work
+from lastspoke.store.database import Database
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+_BEAT = 0.05
+_GRACE = 1.05  # so that a model which keeps its own time can say what went wrong
+_THINKING = re.compile(r"^\s*<think>.*?(</think>|\Z)", re.DOTALL)  # as some servers leave it in
+_SENTENCE_END = re.compile(r"""[.!?…]["')\]”’]*(?=\s)|[。！？\n]""")  # noqa: RUF001
+
+
+@dataclass
+class ModelCall(Call):
+    """Its answer is a `Completion` or a `ModelError`, and comes in time whatever the model does."""
+
+    model: Model
+    context: Context
+    schema: Json | None
+
+    def __call__(self, still_wanted: Callable[[], bool] = lambda: True) -> object:
+        """None if it stopped being wanted. A model that hangs keeps only a daemon thread."""
+        answers: queue.SimpleQueue[object] = queue.SimpleQueue()
+
+        def complete() -> None:
+            try:
+                answers.put(self.model.complete(self.context, schema=self.schema))
+            except BaseException as error:
+                answers.put(model_error(repr(self.model), error))
+
+        run = contextvars.copy_context().run
+        threading.Thread(target=run, args=[complete], name="lastspoke-model", daemon=True).start()
+        deadline = time.monotonic() + self.model.timeout * _GRACE
+        while time.monotonic() < deadline:
+            with suppress(queue.Empty):
+                return answers.get(timeout=_BEAT)
+            if not still_wanted():
+                return None
+        return timed_out(repr(self.model), self.model.timeout)
+
+    async def awaited(self) -> object:
+        try:
+            async with asyncio.timeout(self.model.timeout * _GRACE):
+                return await self.model.acomplete(self.context, schema=self.schema)
+        except Exception as error:
+            return model_error(repr(self.model), error)
+
+
+@dataclass(frozen=True)
+class Asker:
+    database: Database
+    model: Model
+    namespace: str
+    daily_calls: int | None
+
+    def text(self, instructions: str, data: str, max_chars: int) -> Operation[str]:
+        """Holds the cap: asks once more, then cuts at a sentence."""
+        text = yield from self._ask(instructions, data)
+        if len(text) > max_chars:
+            shorten = (
+                f"Your answer had {len(text)} characters. Write it again in at most {max_chars}."
+            )
+            try:
+                text = yield from self._ask(instructions, f"{data}\n\n{shorten}")
+            except ModelError as error:  # the first answer can still be cut
+                if error.kind not in ("refused", "cut_off", "empty", "capped", "overflow"):
+                    raise
+        return cut_at_sentence(text, max_chars)
+
+    def json(self, instructions: str, data: str, shape: "TypeAdapter[T]") -> Operation[T]:
+        """If the answer does not fit the shape, asks once more and says why."""
+        from pydantic import ValidationError
+
+        schema, request = shape.json_schema(), data
+        for _ in range(2):
+            text = yield from self._ask(instructions, request, schema)
+            try:
+                # Without a schema to hold them to it, models put words and fences around JSON.
+                return shape.validate_json(text[max(text.find("{"), 0) : text.rfind("}") + 1])
+            except ValidationError as error:
+                fault = error.errors()[0]
+                why = f"{'.'.join(map(str, fault['loc'])) or 'the reply'}: {fault['msg']}"[:200]
+                request = (
+                    f"{data}\n\nYour answer was not valid ({why}). Answer with the JSON alone."
+                )
+        raise ModelError(
+            f"{self.model!r} twice gave no valid JSON for a reflection ({why}). "
+            "Use a model that can, or pass reflection=False.",
+            kind="invalid",
+        )
+
+    def _ask(self, instructions: str, data: str, schema: Json | None = None) -> Operation[str]:
+        with self.database.write() as tx:
+            day = work.now(tx) // namespaces.DAY
+            if not namespaces.count_call(tx, self.namespace, day, self.daily_calls):
+                raise ModelError(
+                    f"Today's cap of {self.daily_calls} model calls is used up. "
+                    "Learning goes on at midnight UTC, or once you raise daily_calls and retry.",
+                    kind="capped",
+                )
+        context = as_context([say("system", instructions), say("user", data)])
+        answer = yield ModelCall(self.model, context, schema)
+        if isinstance(answer, ModelError):
+            raise answer
+        if not isinstance(answer, Completion):
+            raise ModelError(f"{self.model!r} must return a Completion.", kind="invalid")
+        with self.database.write() as tx:
+            namespaces.count_tokens(tx, self.namespace, day, answer.usage)
+        text = _THINKING.sub("", answer.text).strip()
+        if answer.stop == "refused":
+            raise ModelError(f"{self.model!r} refused to answer.", kind="refused")
+        if answer.stop == "cut_off" or answer.message.interrupted:
+            raise ModelError(f"{self.model!r} was cut off. Raise its max_tokens.", kind="cut_off")
+        if not text:
+            raise ModelError(f"{self.model!r} gave an empty answer.", kind="empty")
+        return text
+
+
+def cut_at_sentence(text: str, max_chars: int) -> str:
+    """After the last whole sentence that fits; if none does, after the last whole word."""
+    if len(text) <= max_chars:
+        return text
+    ends = [each.end() for each in _SENTENCE_END.finditer(text, 0, max_chars + 1)]
+    end = max(
+        (each for each in ends if each <= max_chars), default=text.rfind(" ", 0, max_chars + 1)
+    )
+    return text[: end if end > 0 else max_chars].rstrip()

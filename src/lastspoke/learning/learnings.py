@@ -1,0 +1,33 @@
+"""What a reflection gives. Plain dataclasses, so that importing them does not load pydantic."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Learning:
+    """One sentence, and the numbers of the messages that show it."""
+
+    text: str
+    sources: list[int]
+
+
+@dataclass(frozen=True)
+class Learnings:
+    """What one conversation taught."""
+
+    user_learnings: list[Learning]
+    agent_decisions: list[Learning]
+    general_learnings: list[Learning]
+    user_sentiment: Literal["positive", "neutral", "negative", "mixed"]
+
+
+@dataclass(frozen=True)
+class ReflectionRecord:
+    """A stored result, as JSON values, and the messages that the model read for it."""
+
+    result: dict[str, Any]
+    created_at: datetime
+    first_seq: int
+    last_seq: int

@@ -1,0 +1,149 @@
+"""Talk as lines for a model to read, in pieces that fit its window."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from lastspoke.context.clip import clip_text
+from lastspoke.context.quotes import speaker
+from lastspoke.errors import ModelError
+from lastspoke.messages import blocks
+from lastspoke.messages.message import Message, Record, speech
+from lastspoke.messages.parts import ToolResult
+from lastspoke.messages.tokens import estimate_tokens
+from lastspoke.models.model import Model
+from lastspoke.operation import Operation
+from lastspoke.store import log
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction, to_micros
+
+T = TypeVar("T")
+
+_LINE_CHARS = 1000  # a longer message takes several lines, so that a piece can end inside it
+_MOST_PER_MESSAGE = 50_000  # tokens; bounds what one pasted file can cost
+_MOST_PER_TOOL = 250
+_LEAST_ROOM = 100
+_PAGE = 200
+
+
+class Line(NamedTuple):
+    text: str
+    tokens: int
+    message: Message
+
+    @property
+    def time(self) -> int:
+        assert self.message.created_at is not None
+        return to_micros(self.message.created_at)
+
+
+class Stretch(NamedTuple):
+    """The talk after one seq, up to and including another."""
+
+    after_seq: int
+    through_seq: int
+    lines: list[Line]
+
+    @property
+    def is_only_a_greeting(self) -> bool:
+        return not self.after_seq and all(line.message.role != "user" for line in self.lines)
+
+
+def room_for_talk(model: Model, *rest_of_prompt: str) -> int:
+    """A quarter of the window is left for the answer."""
+    return max(model.window * 3 // 4 - sum(map(estimate_tokens, rest_of_prompt)), _LEAST_ROOM)
+
+
+def next_speech(tx: Transaction, row: Row, after: int, room: int) -> Stretch:
+    """As much of what may be learned from as fills `room`."""
+
+    def records() -> Iterator[Record]:
+        seq = after
+        while page := log.learnable(tx, row, seq, _PAGE):
+            yield from page
+            seq = page[-1].message.seq
+
+    return _take(records(), after, row.last_seq, room, _speech_lines)
+
+
+def next_events(tx: Transaction, row: Row, after: int, ends: Sequence[int], room: int) -> Stretch:
+    """Speech and tool use, up to the last of `ends` that fits, or else the first."""
+
+    def records(last: int) -> Iterator[Record]:
+        for first in range(after + 1, last + 1, _PAGE):
+            yield from log.between(tx, row, first, min(first + _PAGE - 1, last))
+
+    reach = _take(records(ends[-1]), after, ends[-1], room, _event_lines).through_seq
+    end = max((each for each in ends if each <= reach), default=ends[0])
+    lines = [line for record in records(end) for line in _event_lines(record.message)]
+    return Stretch(after, end, lines)
+
+
+def in_pieces(
+    lines: Sequence[Line], room: int, so_far: T, take_in: Callable[[T, list[Line]], Operation[T]]
+) -> Operation[T]:
+    """Takes the lines in, a piece at a time. If the model finds one too long, they get shorter."""
+    start = 0
+    while start < len(lines):
+        end, size = start + 1, lines[start].tokens
+        while end < len(lines) and size + lines[end].tokens <= room:
+            end, size = end + 1, size + lines[end].tokens
+        try:
+            so_far = yield from take_in(so_far, list(lines[start:end]))
+            start = end
+        except ModelError as error:
+            if error.kind != "overflow" or end == start + 1:
+                raise
+            room = size // 2
+    return so_far
+
+
+def transcript(lines: Iterable[Line]) -> str:
+    return "\n".join(["<transcript>", *(line.text for line in lines), "</transcript>"])
+
+
+def _take(
+    records: Iterable[Record],
+    after: int,
+    last: int,
+    room: int,
+    to_lines: Callable[[Message], list[Line]],
+) -> Stretch:
+    """Whole messages, and at least one."""
+    taken: list[Line] = []
+    for record in records:
+        lines = to_lines(record.message)
+        room -= sum(line.tokens for line in lines)
+        if room < 0 and taken:
+            return Stretch(after, record.message.seq - 1, taken)
+        taken += lines
+    return Stretch(after, last, taken)
+
+
+def _speech_lines(message: Message) -> list[Line]:
+    text = clip_text(speech(message), _MOST_PER_MESSAGE, estimate_tokens)
+    lines = []
+    while text:
+        end = len(text) if len(text) <= _LINE_CHARS else text.rfind(" ", 0, _LINE_CHARS) + 1
+        end = end or _LINE_CHARS
+        lines.append(_line(message, speaker(message), text[:end]))
+        text = text[end:]
+    return lines
+
+
+def _event_lines(message: Message) -> list[Line]:
+    events = [("assistant calls", f"{call.name}({call.arguments})") for call in message.tool_calls]
+    events += [
+        ("tool error" if part.is_error else "tool result", blocks.without_blocks(part.text))
+        for part in message.parts
+        if isinstance(part, ToolResult)
+    ]
+    return _speech_lines(message) + [
+        _line(message, who, clip_text(text, _MOST_PER_TOOL, estimate_tokens))
+        for who, text in events
+    ]
+
+
+def _line(message: Message, who: str, text: str) -> Line:
+    assert message.created_at is not None
+    line = f"[{message.seq}] {message.created_at.date()} {who}: {blocks.quote(text)}"
+    return Line(line, estimate_tokens(line) + 1, message)

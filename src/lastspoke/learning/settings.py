@@ -1,0 +1,199 @@
+"""How a namespace learns and how long it keeps talk. Saved, so that every worker agrees."""
+
+import threading
+from dataclasses import asdict, dataclass, fields, replace
+from datetime import timedelta
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from lastspoke.errors import InvalidInput
+from lastspoke.limits import Limits, check_count, check_id, check_optional_count, check_type
+from lastspoke.messages.parts import Json
+from lastspoke.process import PerProcess
+from lastspoke.store import namespaces
+from lastspoke.store.database import Database
+from lastspoke.store.dialect import Transaction, bound
+
+T = TypeVar("T")
+
+FOR_EVER = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """`prompt` says what a profile should hold, and `max_chars` is its cap."""
+
+    max_chars: int = 500
+    prompt: str | None = None
+
+    def __post_init__(self) -> None:
+        check_count(self.max_chars, "max_chars", least=1)
+        _check_prompt(self.prompt)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reflection:
+    """When to reflect unasked: `on_end`, which includes going idle, and `every` so many turns.
+
+    `prompt`, `schema` and `into` are as for `Conversation.reflect`.
+    """
+
+    on_end: bool = True
+    every: int | None = None
+    prompt: str | None = None
+    schema: type | None = None
+    into: str | None = None
+
+    def __post_init__(self) -> None:
+        check_type(self.on_end, bool, "on_end")
+        check_optional_count(self.every, "every", least=1)
+        _check_prompt(self.prompt)
+        if self.schema is not None and not (
+            isinstance(self.schema, type) and hasattr(self.schema, "model_validate")
+        ):
+            raise InvalidInput("schema must be a pydantic model class.")
+        if self.into is not None:
+            check_type(self.into, str, "into, a notebook's name,")
+
+
+class Settings(NamedTuple):
+    """What is in force for a namespace."""
+
+    profile: Profile | None
+    reflection: Reflection  # without its schema, which a database cannot hold
+    schema_name: str | None
+    retain: int | None  # microseconds
+    daily_calls: int | None
+
+
+class Given(NamedTuple):
+    """The settings that an application passed, as they are saved."""
+
+    values: Json
+    schema: type | None = None
+
+
+def read_given(
+    profile: object, reflection: object, retain: object, daily_calls: object, limits: Limits
+) -> Given:
+    """None leaves a setting as it is saved, and False turns it off."""
+    values: Json = {}
+    schema = None
+    if profile is not None:
+        values["profile"] = profile is not False and asdict(_or_false(profile, Profile, "profile"))
+    if reflection is not None:
+        wanted = Reflection(on_end=False) if reflection is False else reflection
+        wanted = _or_false(wanted, Reflection, "reflection")
+        if wanted.into is not None:
+            check_id(wanted.into, "into", limits)
+        schema = wanted.schema
+        values["reflection"] = asdict(replace(wanted, schema=None))
+        values["reflection"]["schema"] = schema and schema.__qualname__
+    if retain is not None:
+        values["retain"] = read_retain(retain)
+    if daily_calls is not None:
+        values["daily_calls"] = (
+            None if daily_calls is False else check_count(daily_calls, "daily_calls")
+        )
+    return Given(values, schema)
+
+
+def read_retain(retain: timedelta | Literal[False] | object) -> int:
+    if retain is False:
+        return FOR_EVER
+    if not isinstance(retain, timedelta) or retain <= timedelta(0):
+        raise InvalidInput(
+            f"retain must be a positive timedelta, or False for ever, not {retain!r:.40}."
+        )
+    return min(retain // timedelta(microseconds=1), bound(None))
+
+
+def settings_of(tx: Transaction, namespace: str) -> Settings:
+    return _in_force(namespaces.read_settings(tx, namespace))
+
+
+class Namespaces(PerProcess):
+    """The namespaces that one memory has opened, and the settings that it has yet to save.
+
+    A namespace inherits the memory's settings only where it has none of its own, and only once it
+    is written to: looking at another application's data must not change how long that is kept.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._given: dict[str, dict[str, Json]] = {}  # by namespace, then "own" or "inherited"
+        self._unsaved: set[str] = set()
+        self._schemas: dict[tuple[str, str], type] = {}
+        super().__init__()
+
+    def _reset(self) -> None:
+        self._lock, self._saving = threading.Lock(), threading.Lock()
+
+    def open(self, name: str, own: Given, inherited: Given) -> None:
+        with self._lock:
+            before = self._given.get(name, {"own": {}, "inherited": {}})
+            after = {"own": before["own"] | own.values, "inherited": inherited.values}
+            self._given[name] = after
+            if after != before:
+                self._unsaved.add(name)
+            for schema in filter(None, (inherited.schema, own.schema)):
+                self._schemas[name, schema.__qualname__] = schema
+
+    def names(self) -> list[str]:
+        with self._lock:
+            return list(self._given)
+
+    def schema(self, namespace: str, name: str) -> type | None:
+        """A worker that serves every namespace has opened only the application's first."""
+        anywhere = (each for (_, named), each in list(self._schemas.items()) if named == name)
+        return self._schemas.get((namespace, name)) or next(anywhere, None)
+
+    def save(self, name: str) -> None:
+        if name not in self._unsaved:
+            return
+        with self._saving:
+            given = self._given[name]
+            with self._database.write() as tx:
+                saved = namespaces.read_settings(tx, name, lock=True)
+                saved |= {origin: saved.get(origin, {}) | given[origin] for origin in given}
+                now = _in_force(saved)
+                namespaces.save_settings(
+                    tx, name, saved, reflect_every=now.reflection.every, retain=now.retain
+                )
+            with self._lock:
+                if self._given[name] == given:
+                    self._unsaved.discard(name)
+
+    def save_own(self) -> None:
+        with self._lock:
+            names = [name for name in self._unsaved if self._given[name]["own"]]
+        for name in names:
+            self.save(name)
+
+
+def _in_force(saved: Json) -> Settings:
+    values = saved.get("inherited", {}) | saved.get("own", {})
+    profile, reflection = values.get("profile", {}), values.get("reflection", {})
+    return Settings(
+        profile=None if profile is False else _build(Profile, profile),
+        reflection=_build(Reflection, reflection | {"schema": None}),
+        schema_name=reflection.get("schema"),
+        retain=values.get("retain") or None,
+        daily_calls=values.get("daily_calls"),
+    )
+
+
+def _build(kind: type[T], saved: Json) -> T:
+    """A newer release may have saved more."""
+    known: Any = kind
+    return kind(**{field.name: saved[field.name] for field in fields(known) if field.name in saved})
+
+
+def _or_false(value: object, kind: type[T], what: str) -> T:
+    if not isinstance(value, kind):
+        raise InvalidInput(f"{what} must be a {kind.__name__}(...), or False, not {value!r:.40}.")
+    return value
+
+
+def _check_prompt(prompt: object) -> None:
+    if prompt is not None and not check_type(prompt, str, "prompt").strip():
+        raise InvalidInput("prompt must not be blank. Leave it out for the default.")

@@ -1,0 +1,1 @@
+"""Language models behind one interface. An SDK is imported only when its model is made."""

@@ -1,0 +1,141 @@
+"""OpenAI's Chat Completions, and the servers that speak it."""
+
+import json
+import os
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from lastspoke.context.context import Context
+from lastspoke.formats.read import read_messages
+from lastspoke.limits import Limits
+from lastspoke.messages.completion import Completion, Stop, Usage
+from lastspoke.messages.parts import Json
+from lastspoke.models.sdk import SdkModel, broken_reply
+
+_OWN_WINDOW = 32_000
+_OTHERS_WINDOW = 4096  # Ollama's default, beyond which it drops text without a word
+_TEXT_FIELDS = ("content", "refusal", "reasoning", "reasoning_content")
+
+
+class OpenAIModel(SdkModel):
+    """`base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY.
+
+    `options` are passed on to `chat.completions.create`.
+    """
+
+    _package = "openai"
+
+    @property
+    def _elsewhere(self) -> bool:
+        url = self._base_url or os.environ.get("OPENAI_BASE_URL")
+        return bool(url) and not f".{urlsplit(url).hostname!s}".endswith(
+            (".openai.com", ".azure.com")
+        )
+
+    def _default_window(self) -> int:
+        return _OTHERS_WINDOW if self._elsewhere else _OWN_WINDOW
+
+    def _connect(self, *, awaited: bool) -> Any:
+        key = self._api_key or os.environ.get("OPENAI_API_KEY")
+        return (self._sdk.AsyncOpenAI if awaited else self._sdk.OpenAI)(
+            base_url=self._base_url,
+            api_key=key or ("none" if self._elsewhere else None),  # the SDK insists on one
+            max_retries=0,
+        )
+
+    def _request(self, context: Context, schema: Json | None) -> Json:
+        request = {"model": self.name, **context.to_openai()}
+        if self._max_tokens:
+            request["max_tokens" if self._elsewhere else "max_completion_tokens"] = self._max_tokens
+        if schema is not None:  # not strict, which takes only some schemas
+            shape = {"name": "reply", "schema": schema}
+            request["response_format"] = {"type": "json_schema", "json_schema": shape}
+        return request | self._options
+
+    def _create(self, client: Any, request: Json) -> Any:
+        return client.chat.completions.create(**request)
+
+    def _open_stream(self, client: Any, request: Json) -> Any:
+        streaming = {"stream": True, "stream_options": {"include_usage": True}}
+        return client.chat.completions.create(**streaming | request)
+
+    def _read(self, response: Any) -> Completion:
+        data = response.to_dict(warnings=False) if hasattr(response, "to_dict") else {}
+        if error := data.get("error"):  # some gateways send these with a 200
+            raise RuntimeError(str(error))
+        if not data.get("choices"):
+            raise broken_reply(self, "sent no completion")
+        return _completion(data)
+
+    def _reader(self) -> "_Chunks":
+        return _Chunks(self)
+
+
+def _completion(data: Json) -> Completion:
+    (message,) = read_messages(data, Limits())
+    choice, usage = data["choices"][0], data.get("usage") or {}
+    stop: Stop = "tool_calls" if message.tool_calls else "finished"
+    if choice["message"].get("refusal") or choice.get("finish_reason") == "content_filter":
+        stop = "refused"
+    elif message.interrupted or not all(_is_json(call.arguments) for call in message.tool_calls):
+        # vLLM can report a call that was cut off as finished.
+        stop, message = "cut_off", replace(message, interrupted=True)
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    tokens = (usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
+    return Completion(message, stop, Usage(*(each or 0 for each in tokens)))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+class _Chunks:
+    """Joins a stream. The SDK's own helper trusts each call's index, which Ollama's lack."""
+
+    def __init__(self, model: OpenAIModel) -> None:
+        self._model = model
+        self._whole: Json = {}
+        self._texts = dict.fromkeys(_TEXT_FIELDS, "")
+        self._calls: list[Json] = []
+        self._by_index: dict[int | None, Json] = {}
+        self._finish_reason: str | None = None
+
+    def read(self, event: Any) -> str:
+        chunk = event.to_dict(warnings=False)
+        self._whole |= {key: chunk[key] for key in ("id", "model", "usage") if chunk.get(key)}
+        choice = (chunk.get("choices") or [{}])[0]
+        delta = choice.get("delta") or {}
+        self._finish_reason = choice.get("finish_reason") or self._finish_reason
+        for field in _TEXT_FIELDS:
+            self._texts[field] += delta.get(field) or ""
+        for piece in delta.get("tool_calls") or []:
+            self._add_to_call(piece)
+        return str(delta.get("content") or delta.get("refusal") or "")
+
+    def finish(self) -> Completion:
+        message: Json = {field: text for field, text in self._texts.items() if text}
+        if self._calls:
+            message["tool_calls"] = self._calls
+        if not message and not self._finish_reason:
+            raise broken_reply(self._model, "sent an empty stream")
+        # With neither a reason nor the closing count of tokens, the stream broke off.
+        reason = self._finish_reason or ("stop" if "usage" in self._whole else "length")
+        choice = {"message": {"role": "assistant", **message}, "finish_reason": reason}
+        return _completion({**self._whole, "choices": [choice]})
+
+    def _add_to_call(self, piece: Json) -> None:
+        call, id = self._by_index.get(piece.get("index")), piece.get("id")
+        if call is None or (id and id != call["id"]):
+            call = {"id": id, "type": "function", "function": {"name": "", "arguments": ""}}
+            self._calls.append(call)
+            self._by_index[piece.get("index")] = call
+        function = piece.get("function") or {}
+        call["function"]["name"] = function.get("name") or call["function"]["name"]
+        call["function"]["arguments"] += function.get("arguments") or ""
+        if piece.get("extra_content"):
+            call["extra_content"] = piece["extra_content"]

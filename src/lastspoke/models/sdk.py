@@ -1,0 +1,204 @@
+"""What the models on providers' SDKs share: clients, the deadline, retries and streaming."""
+
+import asyncio
+import importlib
+import random
+import time
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Protocol
+
+from lastspoke.context.context import Context
+from lastspoke.errors import InvalidInput, ModelError
+from lastspoke.formats.read import MessageLike
+from lastspoke.limits import check_count, check_optional_count, check_type
+from lastspoke.messages.completion import Completion
+from lastspoke.messages.parts import Json
+from lastspoke.models.failures import model_error, timed_out
+from lastspoke.models.model import Model, as_context
+from lastspoke.process import PerProcess
+
+_FIRST_PAUSE = 0.5
+
+
+class StreamReader(Protocol):
+    def read(self, event: Any) -> str:
+        """The text that this event adds."""
+
+    def finish(self) -> Completion: ...
+
+
+class SdkModel(Model, PerProcess):
+    _package: str
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        max_tokens: int | None = None,
+        options: Mapping[str, Any] | None = None,
+        retries: int = 2,
+        window: int | None = None,
+        timeout: float | None = None,
+        concurrency: int | None = None,
+    ) -> None:
+        if not check_type(name, str, "A model's name").strip():
+            raise InvalidInput(f"Name the model, as in '{self._package}:NAME'.")
+        for what, value in (("base_url", base_url), ("api_key", api_key)):
+            if value is not None:
+                check_type(value, str, what)
+        if not isinstance(options, Mapping | None):
+            raise InvalidInput("options must be a dict of arguments for the SDK's call.")
+        try:
+            self._sdk = importlib.import_module(self._package)
+        except ImportError:
+            raise InvalidInput(
+                f"This model needs the {self._package} package. "
+                f"Install lastspoke with its `{self._package}` extra."
+            ) from None
+        self.name, self._base_url, self._api_key = name, base_url, api_key
+        self._max_tokens = check_optional_count(max_tokens, "max_tokens", least=1)
+        self._options = dict(options or {})
+        self._retries = check_count(retries, "retries")
+        self.window = self._default_window()
+        Model.__init__(self, window=window, timeout=timeout, concurrency=concurrency)
+        PerProcess.__init__(self)
+
+    def __repr__(self) -> str:
+        return f"{self._package}:{self.name}"
+
+    def _reset(self) -> None:
+        self._blocking: Any = None
+        self._awaiting: tuple[object, Any] = (None, None)
+
+    def complete(self, context: Context | MessageLike, *, schema: Json | None = None) -> Completion:
+        request, attempts = self._request(as_context(context), schema), _Attempts(self)
+        while True:
+            try:
+                return self._read(self._create(self._client(), request | attempts.time_left()))
+            except Exception as error:
+                time.sleep(attempts.pause_after(error))
+
+    async def acomplete(
+        self, context: Context | MessageLike, *, schema: Json | None = None
+    ) -> Completion:
+        request, attempts = self._request(as_context(context), schema), _Attempts(self)
+        while True:
+            try:
+                client = self._async_client()
+                return self._read(await self._create(client, request | attempts.time_left()))
+            except Exception as error:
+                await asyncio.sleep(attempts.pause_after(error))
+
+    def stream(
+        self, context: Context | MessageLike, *, schema: Json | None = None
+    ) -> Iterator[str | Completion]:
+        request, attempts = self._request(as_context(context), schema), _Attempts(self)
+        while True:
+            try:
+                reader = self._reader()
+                with self._open_stream(self._client(), request | attempts.time_left()) as events:
+                    for event in events:
+                        if text := attempts.deliver(reader.read(event)):
+                            yield text
+                completion = reader.finish()
+                break
+            except Exception as error:
+                time.sleep(attempts.pause_after(error))
+        yield completion
+
+    async def astream(
+        self, context: Context | MessageLike, *, schema: Json | None = None
+    ) -> AsyncIterator[str | Completion]:
+        request, attempts = self._request(as_context(context), schema), _Attempts(self)
+        while True:
+            try:
+                reader = self._reader()
+                opened = self._open_stream(self._async_client(), request | attempts.time_left())
+                async with await opened if asyncio.iscoroutine(opened) else opened as events:
+                    async for event in events:
+                        if text := attempts.deliver(reader.read(event)):
+                            yield text
+                completion = reader.finish()
+                break
+            except Exception as error:
+                await asyncio.sleep(attempts.pause_after(error))
+        yield completion
+
+    def _client(self) -> Any:
+        self._blocking = self._blocking or self._connect(awaited=False)
+        return self._blocking
+
+    def _async_client(self) -> Any:
+        """Its connections belong to one event loop, so another loop gets another client."""
+        loop, client = self._awaiting
+        if loop is not asyncio.get_running_loop():
+            client = self._connect(awaited=True)
+            self._awaiting = (asyncio.get_running_loop(), client)
+        return client
+
+    @abstractmethod
+    def _default_window(self) -> int: ...
+
+    @abstractmethod
+    def _connect(self, *, awaited: bool) -> Any:
+        """A client that makes no retries of its own, since the SDKs also retry spent quota."""
+
+    @abstractmethod
+    def _request(self, context: Context, schema: Json | None) -> Json: ...
+
+    @abstractmethod
+    def _create(self, client: Any, request: Json) -> Any: ...
+
+    @abstractmethod
+    def _open_stream(self, client: Any, request: Json) -> Any: ...
+
+    @abstractmethod
+    def _read(self, response: Any) -> Completion: ...
+
+    @abstractmethod
+    def _reader(self) -> StreamReader: ...
+
+
+class _Attempts:
+    """The tries of one call, which share its time."""
+
+    def __init__(self, model: SdkModel) -> None:
+        self._model, self._failed, self._delivered = model, 0, False
+        self._deadline = time.monotonic() + model.timeout
+
+    def time_left(self) -> Json:
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise timed_out(repr(self._model), self._model.timeout)
+        return {"timeout": left}
+
+    def deliver(self, text: str) -> str:
+        """Once a caller has had some text, another try would repeat it."""
+        self.time_left()
+        self._delivered |= bool(text)
+        return text
+
+    def pause_after(self, error: Exception) -> float:
+        """The seconds until the next try. Raises if there is to be none."""
+        failure = model_error(repr(self._model), error)
+        pause: float = _FIRST_PAUSE * 2**self._failed * random.uniform(0.75, 1)
+        with suppress(AttributeError, KeyError, ValueError):
+            pause = max(0, float(error.response.headers["retry-after"]))  # type: ignore[attr-defined]
+        self._failed += 1
+        if (
+            failure.kind in ("throttled", "unavailable")
+            and self._failed <= self._model._retries
+            and not self._delivered
+            and time.monotonic() + pause < self._deadline
+        ):
+            return pause
+        if failure is error:
+            raise failure
+        raise failure from error
+
+
+def broken_reply(model: Model, what: str) -> ModelError:
+    return ModelError(f"{model!r} {what}. Check its address, or retry later.", kind="unavailable")

@@ -1,0 +1,90 @@
+"""Notes and recall, which a user and a notebook both have."""
+
+from dataclasses import replace
+from functools import partial
+
+from lastspoke.engine import forgetting
+from lastspoke.engine.engine import Engine
+from lastspoke.errors import InvalidInput, NotFound
+from lastspoke.learning import notes as note_rules
+from lastspoke.limits import check_count, check_id, check_size, check_type
+from lastspoke.messages import codec
+from lastspoke.messages.note import Note
+from lastspoke.operation import stop_if_cancelled
+from lastspoke.recall.hit import Hit, to_hit
+from lastspoke.recall.query import Query
+from lastspoke.store import notes, owners, work
+from lastspoke.store.notes import Statement
+from lastspoke.store.owners import OwnerKey
+
+
+class NoteKeeper:
+    def __init__(self, engine: Engine, key: OwnerKey) -> None:
+        self._engine, self._key = engine, key
+
+    def notes(self, *, history: bool = False) -> list[Note]:
+        """The current notes, oldest first. With `history`, the superseded ones too."""
+        check_type(history, bool, "history")
+        with self._engine.database.read() as tx:
+            owner = owners.find(tx, self._key)
+            return notes.read(tx, owner.id, history=history) if owner else []
+
+    def remember(self, text: str) -> Note:
+        """Keeps a note in these words. Given the words of a current note, it returns that one."""
+        text = self._engine.redact.text(check_type(text, str, "text"))
+        check_size(codec.pack(text), "The note", self._engine.limits)
+        if not text.strip():
+            raise InvalidInput("A note must not be blank.")
+        with self._engine.write(self._key.namespace) as tx:
+            owner = owners.lock_or_create(tx, self._key).id
+            stop_if_cancelled()
+            note = note_rules.remember(tx, owner, Statement(text, work.now(tx)))
+        self._engine.worker.wake()
+        return note
+
+    def restore_note(self, id: str) -> Note:
+        """Makes a superseded note current again. The note that took its place stays."""
+        check_id(id, "A note id", self._engine.limits)
+        with self._engine.write(self._key.namespace) as tx:
+            owner = owners.find(tx, self._key, lock=True)
+            stop_if_cancelled()
+            if owner is None or (note := notes.by_id(tx, owner.id, id)) is None:
+                raise NotFound(f"There is no note {id!r} of {self._key.name!r}. Check the id.")
+            if note.superseded_by:
+                note_rules.supersede(tx, owner.id, id, None)
+        self._engine.worker.wake()
+        return replace(note, superseded_by=None)
+
+    def forget_note(self, id: str) -> bool:
+        """Erases a note, but not the messages that it came from. False if there was none."""
+        check_id(id, "A note id", self._engine.limits)
+        with self._engine.database.read() as tx:
+            owner = owners.find(tx, self._key)
+            statements = notes.statements_of(tx, owner.id, id) if owner else []
+        for each in statements:
+            # A notebook's sources go first, one at a time: its lock never comes before a user's.
+            if (source := each.statement.source) and source.owner != each.owner:
+                with self._engine.database.write() as tx:
+                    owners.epoch_of(tx, source.owner, lock=True)
+                    forgetting.strike_from_reflection(tx, each)
+        return self._engine.forget(self._key, partial(forgetting.forget_note, id=id))
+
+    def recall(self, query: str, *, limit: int = 10) -> list[Hit]:
+        """The messages and current notes that best match, best first, however weak the match."""
+        asked, limit = Query.read(check_type(query, str, "query")), check_count(limit, "limit")
+        if not limit or not query.strip():
+            return []
+        found = self._engine.searcher.search(self._key, asked, limit)
+        self._engine.worker.start()
+        return [to_hit(asked, each) for each in found]
+
+
+class Notebook(NoteKeeper):
+    """Notes that the application shares between users. A handle, from `Memory.notebook`."""
+
+    def __repr__(self) -> str:
+        return f"<Notebook {self.name!r}>"
+
+    @property
+    def name(self) -> str:
+        return self._key.name

@@ -1,0 +1,171 @@
+"""Notes, and the statements that each is made of."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from lastspoke.messages import codec
+from lastspoke.messages.note import Citation, Note, NoteKind
+from lastspoke.store.dialect import Transaction, chunks, first, from_micros
+
+
+class Source(NamedTuple):
+    """A reflection."""
+
+    owner: int
+    conversation: int
+    reflection: int
+
+
+class Statement(NamedTuple):
+    text: str
+    as_of: int
+    source: Source | None = None  # None if the application made it
+    cites: Sequence[tuple[int, str]] = ()  # each message's seq and id
+
+
+class Stated(NamedTuple):
+    """A stored statement, and the note that it belongs to."""
+
+    owner: int
+    note: str
+    number: int
+    statement: Statement
+
+
+def read(tx: Transaction, owner: int, *, history: bool = False) -> list[Note]:
+    """Oldest first."""
+    found = _read(tx, owner, "TRUE" if history else "n.superseded_by IS NULL")
+    return sorted((note for _, note in found), key=lambda note: (note.as_of, note.created_at))
+
+
+def by_id(tx: Transaction, owner: int, id: str) -> Note | None:
+    return next((note for _, note in _read(tx, owner, "n.id = ?", id)), None)
+
+
+def by_entry(tx: Transaction, owner: int, entries: Sequence[int]) -> dict[int, Note]:
+    found: dict[int, Note] = {}
+    for marks, chunk in chunks(entries):
+        where = f"n.id IN (SELECT note FROM entries WHERE owner = ? AND number IN ({marks}))"
+        found.update(_read(tx, owner, where, owner, *chunk))
+    return found
+
+
+def main(tx: Transaction, owner: int, limit: int) -> list[Note]:
+    """Current notes about the user: the application's own, then the most repeated and latest."""
+    rows = tx.rows(
+        """SELECT n.entry FROM notes n JOIN statements s ON s.owner = n.owner AND s.note = n.id
+           WHERE n.owner = ? AND n.superseded_by IS NULL AND n.kind IN ('user', 'remembered')
+           GROUP BY n.entry
+           ORDER BY COUNT(*) > COUNT(s.conversation) DESC, COUNT(DISTINCT s.conversation) DESC,
+                    MAX(s.as_of) DESC, n.entry DESC LIMIT ?""",
+        owner,
+        limit,
+    )
+    found = by_entry(tx, owner, [entry for (entry,) in rows])
+    return [found[entry] for (entry,) in rows]
+
+
+def insert(tx: Transaction, owner: int, id: str, kind: NoteKind) -> None:
+    sql = "INSERT INTO notes (owner, id, kind, created_at) VALUES (?, ?, ?, {now})"
+    tx.run(sql, owner, id, kind)
+
+
+def entry_of(tx: Transaction, owner: int, id: str) -> int | None:
+    row = first(tx.rows("SELECT entry FROM notes WHERE owner = ? AND id = ?", owner, id))
+    return row[0] if row else None
+
+
+def set_entry(tx: Transaction, owner: int, id: str, entry: int | None) -> None:
+    tx.run("UPDATE notes SET entry = ? WHERE owner = ? AND id = ?", entry, owner, id)
+
+
+def set_superseded(tx: Transaction, owner: int, id: str, by: str | None) -> None:
+    tx.run("UPDATE notes SET superseded_by = ? WHERE owner = ? AND id = ?", by, owner, id)
+
+
+def set_kind(tx: Transaction, owner: int, id: str, kind: NoteKind) -> None:
+    tx.run("UPDATE notes SET kind = ? WHERE owner = ? AND id = ?", kind, owner, id)
+
+
+def superseded_by(tx: Transaction, owner: int, id: str) -> list[str]:
+    sql = "SELECT id FROM notes WHERE owner = ? AND superseded_by = ?"
+    return [id for (id,) in tx.rows(sql, owner, id)]
+
+
+def delete(tx: Transaction, owner: int, id: str) -> None:
+    tx.run("DELETE FROM notes WHERE owner = ? AND id = ?", owner, id)
+
+
+def add_statement(tx: Transaction, owner: int, note: str, statement: Statement) -> None:
+    body = codec.pack({"text": statement.text, "cites": statement.cites})
+    tx.run(
+        """INSERT INTO statements
+               (owner, note, number, source_owner, conversation, reflection, as_of, body)
+           SELECT ?, ?, COALESCE(MAX(number), 0) + 1, ?, ?, ?, ?, ?
+           FROM statements WHERE owner = ? AND note = ?""",
+        *(owner, note, *(statement.source or (None,) * 3), statement.as_of, body, owner, note),
+    )
+
+
+def statements_of(tx: Transaction, owner: int, note: str) -> list[Stated]:
+    return _stated(tx, "owner = ? AND note = ?", owner, note)
+
+
+def statements_from(tx: Transaction, user: int, conversation: int | None = None) -> list[Stated]:
+    """Those made from a user's talk, in their own notes and in notebooks."""
+    if conversation is None:
+        return _stated(tx, "source_owner = ?", user)
+    return _stated(tx, "source_owner = ? AND conversation = ?", user, conversation)
+
+
+def delete_statement(tx: Transaction, stated: Stated) -> None:
+    tx.run("DELETE FROM statements WHERE owner = ? AND note = ? AND number = ?", *stated[:3])
+
+
+def _stated(tx: Transaction, where: str, *values: object) -> list[Stated]:
+    found = []
+    for owner, note, number, as_of, packed, *source in tx.rows(
+        f"""SELECT owner, note, number, as_of, body, source_owner, conversation, reflection
+            FROM statements WHERE {where} ORDER BY owner, note, number""",
+        *values,
+    ):
+        body, made_by = codec.unpack(packed), Source(*source) if source[0] else None
+        statement = Statement(body["text"], as_of, made_by, body["cites"])
+        found.append(Stated(owner, note, number, statement))
+    return found
+
+
+def _read(tx: Transaction, owner: int, where: str, *values: object) -> list[tuple[int, Note]]:
+    """Each with its entry."""
+    rows = tx.rows(
+        f"""SELECT n.entry, n.id, n.kind, n.created_at, n.superseded_by, s.as_of, s.body,
+                   (SELECT name FROM owners WHERE id = s.source_owner),
+                   (SELECT id FROM conversations
+                    WHERE owner = s.source_owner AND number = s.conversation)
+            FROM notes n JOIN statements s ON s.owner = n.owner AND s.note = n.id
+            WHERE n.owner = ? AND {where} ORDER BY n.id, s.number""",
+        *(owner, *values),
+    )
+    return [
+        (head[0], _note(head[1:], [row[5:] for row in statements]))
+        for head, statements in groupby(rows, key=lambda row: row[:5])
+    ]
+
+
+def _note(head: Sequence[Any], statements: list[Any]) -> Note:
+    id, kind, created_at, superseded_by = head
+    sources = (
+        Citation(user, conversation, message, seq)
+        for _, body, user, conversation in statements
+        for seq, message in codec.unpack(body)["cites"]
+    )
+    return Note(
+        id=id,
+        text=codec.unpack(statements[0][1])["text"],
+        kind=kind,
+        as_of=from_micros(max(as_of for as_of, *_ in statements)),
+        created_at=from_micros(created_at),
+        sources=tuple(dict.fromkeys(sources)),
+        superseded_by=superseded_by,
+    )

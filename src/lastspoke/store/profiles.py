@@ -1,0 +1,47 @@
+"""Every version of a user's profile, with the stretch of talk that it took in."""
+
+from typing import NamedTuple
+
+from lastspoke.messages import codec
+from lastspoke.store.dialect import Transaction, bound
+
+
+class Version(NamedTuple):
+    text: str
+    as_of: int  # the time of the latest speech in it
+    conversation: int | None = None  # None if the application set it
+    after_seq: int | None = None
+    through_seq: int | None = None
+    number: int = 0
+    created_at: int = 0
+
+
+def latest(tx: Transaction, owner: int) -> Version | None:
+    return next(iter(history(tx, owner, limit=1)), None)
+
+
+def history(tx: Transaction, owner: int, *, limit: int | None = None) -> list[Version]:
+    """The newest `limit`, oldest first."""
+    rows = tx.rows(
+        """SELECT body, as_of, conversation, after_seq, through_seq, version, created_at
+           FROM profiles WHERE owner = ? ORDER BY version DESC LIMIT ?""",
+        owner,
+        bound(limit),
+    )
+    return [Version(codec.unpack(body)["text"], *rest) for body, *rest in reversed(rows)]
+
+
+def add(tx: Transaction, owner: int, version: Version) -> None:
+    tx.run(
+        """INSERT INTO profiles
+               (owner, version, conversation, after_seq, through_seq, as_of, created_at, body)
+           SELECT ?, COALESCE(MAX(version), 0) + 1, ?, ?, ?, ?, {now}, ?
+           FROM profiles WHERE owner = ?""",
+        *(owner, version.conversation, version.after_seq, version.through_seq, version.as_of),
+        *(codec.pack({"text": version.text}), owner),
+    )
+
+
+def delete(tx: Transaction, owner: int, numbers: list[int]) -> None:
+    sql = "DELETE FROM profiles WHERE owner = ? AND version = ?"
+    tx.run_many(sql, ((owner, number) for number in numbers))

@@ -1,0 +1,45 @@
+"""A conversation's summaries. Each is written from the one before and the talk since."""
+
+from lastspoke.context.quotes import Summary
+from lastspoke.messages import codec
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction, bound
+
+
+def newest(tx: Transaction, row: Row, limit: int, *, before: int | None = None) -> list[Summary]:
+    """The newest `limit` that end before a seq, oldest first."""
+    return _read(tx, row, "through_seq < ? ORDER BY number DESC LIMIT ?", bound(before), limit)[
+        ::-1
+    ]
+
+
+def by_number(tx: Transaction, row: Row, number: int) -> Summary | None:
+    return next(iter(_read(tx, row, "number = ?", number)), None)
+
+
+def add(tx: Transaction, row: Row, summary: Summary) -> None:
+    tx.run(
+        """INSERT INTO summaries
+               (owner, conversation, number, through_seq, window_seq, at_once, created_at, body)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
+        *(*row.key, summary.number, summary.through_seq, summary.window_seq, int(summary.at_once)),
+        *(row.now, codec.pack({"text": summary.text})),
+    )
+
+
+def delete_from(tx: Transaction, key: tuple[int, int], seq: int) -> bool:
+    """Deletes those that took in this seq, and says whether there were any."""
+    sql = "DELETE FROM summaries WHERE owner = ? AND conversation = ? AND through_seq >= ?"
+    return bool(tx.run(sql, *key, seq))
+
+
+def _read(tx: Transaction, row: Row, where: str, *values: int) -> list[Summary]:
+    rows = tx.rows(
+        f"""SELECT number, through_seq, window_seq, at_once, body FROM summaries
+            WHERE owner = ? AND conversation = ? AND {where}""",
+        *(*row.key, *values),
+    )
+    return [
+        Summary(codec.unpack(body)["text"], number, through_seq, window_seq, bool(at_once))
+        for number, through_seq, window_seq, at_once, body in rows
+    ]
