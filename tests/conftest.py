@@ -7,7 +7,9 @@ from contextlib import closing
 
 import psycopg
 import pytest
-from support import postgres
+from support import postgres, traces
+from support.parrot import Gate, Parrot
+from support.provider import Provider
 
 from lastspoke import Memory, ModelError
 from lastspoke.recall.embedder import download
@@ -79,6 +81,23 @@ def chat(memory):
 
 
 @pytest.fixture
+def parrot():
+    return Parrot()
+
+
+@pytest.fixture
+def learner(open_memory, parrot):
+    """A memory with a model, which learns only in `flush`."""
+    return open_memory(model=parrot, background=False)
+
+
+@pytest.fixture
+def gate(open_memory):  # so that it opens before the memories close
+    yield (gate := Gate())
+    gate.open()
+
+
+@pytest.fixture
 def sql(url):
     """Runs a statement on the test's database, behind lastspoke's back."""
 
@@ -97,6 +116,12 @@ def sql(url):
     return sql
 
 
+@pytest.fixture
+def stored(url):
+    """Whether a text is anywhere in the database, as another process finds it."""
+    return lambda marker: traces.found(url, marker)
+
+
 @pytest.fixture(scope="session")
 def embedder():
     """The real model, as the keyword arguments that select it."""
@@ -105,6 +130,12 @@ def embedder():
     except ModelError as error:
         unavailable(f"Embedder tests: {error}")
     return {"embedder": "Xenova/all-MiniLM-L6-v2"}
+
+
+@pytest.fixture
+def provider():
+    with Provider() as provider:
+        yield provider
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.parrot import Parrot
 from support.talk import assistant, call, contents, result, texts, user
 
 import lastspoke
@@ -179,3 +180,48 @@ def test_a_cancelled_turn_cannot_preempt_the_one_that_replaced_it(run, monkeypat
             await asyncio.sleep(0.3)
             await turn.reply("Heard")
         assert texts(await chat.messages()) == ["New", "Heard"]
+
+
+def test_every_learning_method_reaches_its_twin(url):
+    async def main():
+        async with AsyncMemory(url, embedder=None, model=Parrot(), background=False) as memory:
+            ada, team = memory.user("ada"), memory.notebook("team")
+            chat = memory.conversation("c", user="guest")
+            await chat.append(user("Tea.", id="m1"), user("Cake."))
+            assert await chat.summarize() == "Tea. Cake."
+            assert texts((await chat.reflect(into="team")).user_learnings) == ["Tea.", "Cake."]
+            assert len(await chat.reflections()) == 1
+            await chat.end()
+            assert await ada.merge(memory.user("guest")) == {"c": "c"}
+            await ada.set_profile("Set.")
+            assert await memory.flush()
+            assert await ada.profile() == (await ada.profile_history())[1].text == "Set. Tea. Cake."
+            note = await team.remember("Be kind.")
+            assert await team.restore_note(note.id) == (await team.recall("kind"))[0].note
+            assert await team.forget_note(note.id)
+            assert len(await team.notes()) == 2
+            assert ((await memory.status()).failed, await memory.retry()) == (0, 0)
+            chat = memory.conversation("c", user="ada")
+            assert [await chat.forget_message("m1"), await chat.forget(), await ada.forget()] == [
+                True
+            ] * 3
+
+    asyncio.run(main())
+
+
+def test_a_coroutine_function_learns_on_the_applications_own_loop(url):
+    async def main():
+        loop = asyncio.get_running_loop()
+
+        async def model(prompt):
+            return f"Same loop: {asyncio.get_running_loop() is loop}"
+
+        async with AsyncMemory(url, embedder=None, model=model, reflection=False) as memory:
+            chat = memory.conversation(user="ada")
+            await chat.append(user("Hi"))
+            await chat.end()
+            assert await chat.summarize() == "Same loop: True"
+            await memory.flush()
+            assert await memory.user("ada").profile() == "Same loop: True"
+
+    asyncio.run(main())

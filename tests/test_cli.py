@@ -1,23 +1,11 @@
 import json
-import os
 import re
-import subprocess
-import sys
 
 import pytest
+from support.processes import lastspoke
 from support.talk import assistant, call, result, user
 
 from lastspoke import Memory, __version__
-
-
-def lastspoke(*arguments, status=0, cwd=None, **env):
-    command = [sys.executable, "-m", "lastspoke", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, env=os.environ | env, cwd=cwd, check=False)
-    out, err = done.stdout.decode(), done.stderr.decode()
-    assert done.returncode == status, err
-    if status:
-        assert re.fullmatch(r"lastspoke: [^\n]+\n", err), err
-    return out, err
 
 
 @pytest.fixture

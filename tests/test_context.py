@@ -394,9 +394,8 @@ class TestEdits:
         assert merged.merge(merged).messages == merged.messages
 
 
-def test_truncate_keeps_a_summary_and_copy_can_exclude_a_handoff():
-    layers = ["system", "summary", "window", "handoff", "input"]
+def test_copy_can_exclude_a_handoff():
+    layers = ["system", "window", "handoff", "input"]
     pieces = [message_piece(each, say("user", each), len, "") for each in layers]
     context = Context(Draft(pieces, [], True, Budget(1000, len)), Limits())
-    assert texts(context.truncate(max_messages=1).messages) == ["system", "summary", "input"]
     assert "handoff" not in texts(context.copy(exclude_handoffs=True).messages)

@@ -1,42 +1,19 @@
 """A tool-using turn through each official SDK, against a loopback server with scripted replies."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import anthropic
 import openai
 import pytest
 from google import genai
 from support.mess import PIXEL, TOOL
+from support.provider import completion
 from support.rules import check_all
 from support.talk import call, result, texts, user
 
 from lastspoke import Media, Memory
 
 SCHEMA = {"type": "object"}
-
-
-@pytest.fixture
-def server():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            body = json.dumps(server.replies.pop(0)).encode()
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *args):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -59,18 +36,7 @@ def converse(chat, ask):
     return calling
 
 
-def completion(message, finish="stop"):
-    choice = {"index": 0, "finish_reason": finish, "message": {"role": "assistant", **message}}
-    return {
-        "id": "same",
-        "object": "chat.completion",
-        "created": 1,
-        "model": "m",
-        "choices": [choice],
-    }
-
-
-def test_chat_completions(chat, server):
+def test_chat_completions(chat, provider):
     function = {"name": "lookup", "arguments": '{"q": 1}'}
     called = {
         "id": "c1",
@@ -78,20 +44,20 @@ def test_chat_completions(chat, server):
         "function": function,
         "extra_content": {"google": {"s": "x"}},
     }
-    server.replies = [completion({"tool_calls": [called]}), completion({"content": "Two."})]
-    client = openai.OpenAI(base_url=server.url, api_key="test")
+    provider.replies = [completion({"tool_calls": [called]}), completion({"content": "Two."})]
+    client = openai.OpenAI(base_url=provider.url, api_key="test")
     calling = converse(
         chat, lambda context: client.chat.completions.create(model="m", **context.to_openai())
     )
-    assert server.requests[1]["tools"] == [TOOL]
-    assert server.requests[1]["messages"][2:] == [
+    assert provider.requests[1]["tools"] == [TOOL]
+    assert provider.requests[1]["messages"][2:] == [
         {"role": "assistant", "content": None, "tool_calls": [called]},
         {"role": "tool", "tool_call_id": "c1", "content": "2"},
     ]
     assert calling.raw["model"] == "m"
 
 
-def test_responses(chat, server):
+def test_responses(chat, provider):
     def said(id, text, phase):
         content = [{"type": "output_text", "text": text, "annotations": []}]
         return {
@@ -121,18 +87,18 @@ def test_responses(chat, server):
         "instructions": "Be brief.",
         "metadata": {},
     }
-    server.replies = [
+    provider.replies = [
         response | {"output": each} for each in (output, [said("msg_2", "Two.", "final_answer")])
     ]
-    client = openai.OpenAI(base_url=server.url, api_key="test")
+    client = openai.OpenAI(base_url=provider.url, api_key="test")
     calling = converse(
         chat, lambda context: client.responses.create(model="m", **context.to_responses())
     )
-    assert server.requests[1]["input"][1:] == [
+    assert provider.requests[1]["input"][1:] == [
         *output,
         {"type": "function_call_output", "call_id": "c1", "output": "2"},
     ]
-    assert server.requests[1]["tools"] == [
+    assert provider.requests[1]["tools"] == [
         {"type": "function", "name": "lookup", "parameters": SCHEMA, "strict": False}
     ]
     assert calling.raw["output"] == output
@@ -143,7 +109,7 @@ def test_responses(chat, server):
     ]
 
 
-def test_anthropic(chat, server):
+def test_anthropic(chat, provider):
     content = [
         {"type": "thinking", "thinking": "Look it up.", "signature": "signed"},
         {"type": "redacted_thinking", "data": "sealed"},
@@ -156,17 +122,17 @@ def test_anthropic(chat, server):
         "model": "m",
         "usage": {"input_tokens": 1},
     }
-    server.replies = [
+    provider.replies = [
         message | {"content": each} for each in (content, [{"type": "text", "text": "Two."}])
     ]
-    client = anthropic.Anthropic(base_url=server.url, api_key="test")
+    client = anthropic.Anthropic(base_url=provider.url, api_key="test")
     converse(
         chat,
         lambda context: client.messages.create(model="m", max_tokens=9, **context.to_anthropic()),
     )
-    assert server.requests[1]["system"] == "Be brief."
-    assert server.requests[1]["tools"] == [{"name": "lookup", "input_schema": SCHEMA}]
-    assert server.requests[1]["messages"][1:] == [
+    assert provider.requests[1]["system"] == "Be brief."
+    assert provider.requests[1]["tools"] == [{"name": "lookup", "input_schema": SCHEMA}]
+    assert provider.requests[1]["messages"][1:] == [
         {"role": "assistant", "content": content},
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": "2"}]},
     ]
@@ -178,17 +144,17 @@ def test_anthropic(chat, server):
     ]
 
 
-def test_gemini(chat, server):
+def test_gemini(chat, provider):
     parts = [{"functionCall": {"name": "lookup", "args": {"q": 1}}, "thoughtSignature": "c2lnbmVk"}]
-    server.replies = [
+    provider.replies = [
         {"candidates": [{"content": {"role": "model", "parts": each}, "finishReason": "STOP"}]}
         for each in (parts, [{"text": "Two."}, {"text": "", "thoughtSignature": "bW9yZQ=="}])
     ]
-    client = genai.Client(vertexai=False, api_key="test", http_options={"base_url": server.url})
+    client = genai.Client(vertexai=False, api_key="test", http_options={"base_url": provider.url})
     converse(chat, lambda context: client.models.generate_content(model="m", **context.to_gemini()))
-    assert server.requests[1]["systemInstruction"]["parts"] == [{"text": "Be brief."}]
-    assert server.requests[1]["tools"][0]["functionDeclarations"][0]["name"] == "lookup"
-    assert server.requests[1]["contents"][1:] == [
+    assert provider.requests[1]["systemInstruction"]["parts"] == [{"text": "Be brief."}]
+    assert provider.requests[1]["tools"][0]["functionDeclarations"][0]["name"] == "lookup"
+    assert provider.requests[1]["contents"][1:] == [
         {"role": "model", "parts": parts},
         {
             "role": "user",

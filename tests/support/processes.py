@@ -1,6 +1,7 @@
 """Runs snippets in real Python processes."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -50,6 +51,18 @@ def together(code, url, how_many):
         process.stdin.write("\n")
         process.stdin.flush()
     return [finish(process)[0] for process in processes]
+
+
+def lastspoke(*arguments, status=0, cwd=None, typed="", **env):
+    """Runs the command line. An error must be one line."""
+    command = [sys.executable, "-m", "lastspoke", *map(str, arguments)]
+    options = {"input": typed.encode(), "env": os.environ | env, "cwd": cwd}
+    done = subprocess.run(command, capture_output=True, check=False, **options)
+    out, err = done.stdout.decode(), done.stderr.decode()
+    assert done.returncode == status, err
+    if status:
+        assert re.fullmatch(r"lastspoke: [^\n]+\n", err), err
+    return out, err
 
 
 def eventually(condition, seconds=30):

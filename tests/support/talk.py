@@ -54,3 +54,13 @@ def prompt(context):
 
 def layer(context, name):
     return [piece.text for piece in context.explain() if piece.layer == name]
+
+
+def ended(memory, id, *said, who="ada", on=None, **options):
+    """A conversation that has ended. The user's lines have the ids m1, m2 and so on."""
+    chat = memory.conversation(id, user=who, **options)
+    for n, text in enumerate(said, 1):
+        dated = {"created_at": on} if on else {}
+        chat.append(user(text, id=f"m{n}", **dated), assistant("Noted.", **dated))
+    chat.end()
+    return chat

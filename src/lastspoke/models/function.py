@@ -55,6 +55,17 @@ class FunctionModel(Model):
             )
         return _estimated(context, say("assistant", text or ""))
 
+    async def acomplete(
+        self, context: Context | MessageLike, *, schema: Json | None = None
+    ) -> Completion:
+        loop = asyncio.get_running_loop()
+
+        def complete() -> Completion:
+            event_loop.set(loop)  # in this thread's own copy of the context
+            return self.complete(context)
+
+        return await asyncio.to_thread(complete)
+
 
 class ScriptedModel(Model):
     """Gives its replies in order, and keeps each context that it was sent in `requests`.
