@@ -8,7 +8,7 @@ demo: .venv/core
 	@$(BIN)/lastspoke demo
 
 test: .venv/dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check

@@ -36,7 +36,17 @@ def test_links_lead_somewhere():
 
 def test_the_reference_names_the_whole_interface():
     names = set(lastspoke.__all__)
-    for kind in ("Memory", "User", "Conversation", "Turn", "Context", "Message", "Hit", "Limits"):
+    for kind in (
+        "Memory",
+        "User",
+        "Notebook",
+        "Conversation",
+        "Turn",
+        "Context",
+        "Message",
+        "Hit",
+        "Limits",
+    ):
         members = inspect.getmembers(getattr(lastspoke, kind))
         names |= {name for name, _ in members if not name.startswith("_")}
     names |= {command.callback.__name__ for command in app.registered_commands}
