@@ -20,6 +20,7 @@ EXPORTS = """
     AnthropicModel AsyncNotebook Citation Completion FailedJob FunctionModel Learning Learnings
     Model Note Notebook OpenAIModel Profile ProfileVersion Reflection ReflectionRecord
     ScriptedModel Spending Status Usage is_overflow
+    Agent Checkpoint Hidden Hooks StateVersion Step StepKey Tool Transitions UnfinishedTurn
 """
 
 

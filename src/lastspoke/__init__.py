@@ -3,13 +3,20 @@
 The names here are the public interface. The modules that they come from are not.
 """
 
+from lastspoke.agent.agent import Agent
+from lastspoke.agent.hooks import Hooks
+from lastspoke.agent.tools import StepKey, Tool
 from lastspoke.aio.conversation import AsyncConversation
 from lastspoke.aio.memory import AsyncMemory
 from lastspoke.aio.turn import AsyncTurn
 from lastspoke.aio.user import AsyncNotebook, AsyncUser
 from lastspoke.context.context import Context
 from lastspoke.context.explanation import Explained, Explanation
-from lastspoke.conversation import Conversation, ConversationInfo
+from lastspoke.conversation import Conversation
+from lastspoke.engine.checkpoints import Checkpoint, UnfinishedTurn
+from lastspoke.engine.info import ConversationInfo
+from lastspoke.engine.states import StateVersion
+from lastspoke.engine.stepping import Step
 from lastspoke.errors import (
     BudgetTooSmall,
     Conflict,
@@ -40,12 +47,14 @@ from lastspoke.models.model import Model
 from lastspoke.models.openai import OpenAIModel
 from lastspoke.notebook import Notebook
 from lastspoke.recall.hit import Hit
+from lastspoke.state.marks import Hidden, Transitions
 from lastspoke.turn import Turn
 from lastspoke.user import User
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Agent",
     "AnthropicModel",
     "AsyncConversation",
     "AsyncMemory",
@@ -53,6 +62,7 @@ __all__ = [
     "AsyncTurn",
     "AsyncUser",
     "BudgetTooSmall",
+    "Checkpoint",
     "Citation",
     "Completion",
     "Conflict",
@@ -64,7 +74,9 @@ __all__ = [
     "Explanation",
     "FailedJob",
     "FunctionModel",
+    "Hidden",
     "Hit",
+    "Hooks",
     "InvalidInput",
     "LastspokeError",
     "Learning",
@@ -89,13 +101,19 @@ __all__ = [
     "ReflectionRecord",
     "ScriptedModel",
     "Spending",
+    "StateVersion",
     "Status",
+    "Step",
+    "StepKey",
     "StorageError",
     "Text",
+    "Tool",
     "ToolCall",
     "ToolResult",
+    "Transitions",
     "Turn",
     "TurnLost",
+    "UnfinishedTurn",
     "Usage",
     "User",
     "is_overflow",

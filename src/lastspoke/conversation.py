@@ -1,17 +1,21 @@
 """A conversation: one log of messages."""
 
 import uuid
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 from lastspoke.context.context import Context
-from lastspoke.engine import forgetting, forking, prompting, writing
+from lastspoke.context.front import Carry
+from lastspoke.engine import checkpoints, forgetting, forking, fronting, prompting, states, writing
+from lastspoke.engine.checkpoints import Checkpoint
 from lastspoke.engine.entering import Attempt
+from lastspoke.engine.info import ConversationInfo, read_info
 from lastspoke.engine.leases import busy, wait_for_lease
-from lastspoke.engine.pending import prepare_all
+from lastspoke.engine.pending import Pending, prepare_all
 from lastspoke.engine.scope import Scope
+from lastspoke.engine.states import StateVersion
 from lastspoke.errors import InvalidInput
 from lastspoke.formats.read import MessageLike, read_messages
 from lastspoke.learning import reflection, summary
@@ -21,33 +25,18 @@ from lastspoke.learning.study import Study
 from lastspoke.limits import Limits, check_id, check_optional_count, check_seconds, check_type
 from lastspoke.messages.message import Message, visible_part
 from lastspoke.operation import Operation, run
-from lastspoke.store import conversations, log, reflections, summaries
+from lastspoke.recall.hit import Hit
+from lastspoke.store import log, reflections
+from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction, from_micros
+from lastspoke.store.states import Origin, StateRow
 from lastspoke.turn import Turn
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from lastspoke.user import User
 
 _SHORTEST_LEASE, _LONGEST_LEASE = 0.05, 86_400
-
-
-@dataclass(frozen=True)
-class ConversationInfo:
-    """What is stored about a conversation, beside its log."""
-
-    id: str
-    user_id: str
-    created_at: datetime
-    updated_at: datetime
-    ended_at: datetime | None
-    message_count: int
-    system: str | None
-    budget: int
-    learn: bool
-    metadata: dict[str, Any]
-    forked_from: str | None
-    notebooks: list[str]
-    retain: timedelta | Literal[False] | None
-    summary: str | None
+_STATE_WAIT = 30.0  # not an argument, as a field may have any name
 
 
 class Conversation:
@@ -67,6 +56,26 @@ class Conversation:
     def user_id(self) -> str:
         return self._scope.user.name
 
+    @property
+    def user(self) -> "User":
+        from lastspoke.user import User
+
+        return User(self._engine, self._scope.user, self._scope.opening.user_state)
+
+    def with_defaults(
+        self,
+        *,
+        system: str | Callable[[], str] | None = None,
+        examples: MessageLike | None = None,
+        agent: str | None = None,
+        state: object = None,
+        user_state: object = None,
+    ) -> "Conversation":
+        """A handle as if opened with those of these arguments that this one was opened without."""
+        given = (system, examples, agent, state, user_state)
+        opening = self._scope.opening.with_defaults(self._engine, *given)
+        return Conversation(replace(self._scope, opening=opening))
+
     def exists(self) -> bool:
         """Whether anything has been written to it."""
         with self._engine.database.read() as tx:
@@ -74,24 +83,7 @@ class Conversation:
 
     def info(self) -> ConversationInfo:
         with self._engine.database.read() as tx:
-            row = self._scope.require(self._scope.find(tx))
-            metadata, forked_from = conversations.read_details(tx, row)
-            return ConversationInfo(
-                id=self.id,
-                user_id=self.user_id,
-                created_at=from_micros(row.created_at),
-                updated_at=from_micros(row.updated_at),
-                ended_at=None if row.ended_at is None else from_micros(row.ended_at),
-                message_count=log.count(tx, row),
-                system=conversations.read_front(tx, row, row.last_front).system or None,
-                budget=row.budget,
-                learn=bool(row.learn),
-                metadata=metadata,
-                forked_from=forked_from,
-                notebooks=row.notebooks,
-                retain=None if row.retain is None else timedelta(microseconds=row.retain) or False,
-                summary=next((each.text for each in summaries.newest(tx, row, 1)), None),
-            )
+            return read_info(tx, self._scope.require(self._scope.find(tx)), self.user_id)
 
     def append(self, *messages: MessageLike) -> list[Message]:
         """Stores the messages, all or none, and returns them as stored. Never waits for a turn."""
@@ -137,13 +129,16 @@ class Conversation:
         extra: MessageLike = (),
         tools: Iterable[object] | None = None,
         budget: int | None = None,
+        recall: Iterable[Hit | str] | None = None,
+        recall_in: Literal["input", "system"] = "input",
     ) -> Context:
         """What a model should see next. Writes nothing, not even `input`.
 
         Recall searches for `query`, by default the input; "" turns it off. `extra` is text for this
         reply only. `tools` are schemas, which count against the budget and go into the request.
+        `recall` is what your own search found, best first, and `recall_in` is where that goes.
         """
-        return run(self._context(input, query, extra, tools, budget))
+        return run(self._context(input, query, extra, tools, budget, recall, recall_in))
 
     def turn(
         self,
@@ -159,26 +154,73 @@ class Conversation:
         A repeated `key` finds its turn finished, or resumes it. Entering waits `wait` seconds for
         another holder, unless it may `preempt`. If this process dies, others wait `lease` seconds.
         """
-        limits, learn = self._limits, self._scope.opening.learn
-        attempt = Attempt(
-            input=[]
-            if input is None
-            else prepare_all(input, self._engine, role="user", learn=learn),
-            key=None if key is None else check_id(key, "A turn key", limits),
-            wait=check_seconds(wait, "wait"),
-            lease=check_seconds(lease, "lease", least=_SHORTEST_LEASE, most=_LONGEST_LEASE),
-            preempt=check_type(preempt, bool, "preempt"),
-            learn=learn,
-        )
-        return Turn(self._scope, attempt)
+        learn = self._scope.opening.learn
+        batch = prepare_all(() if input is None else input, self._engine, role="user", learn=learn)
+        return self._turn(batch, key, wait, lease, preempt)
+
+    def resume(self, *, wait: float = 30.0, lease: float = 15.0) -> Turn:
+        """The latest turn, to enter without its input or key. It may be finished by then."""
+        return self._turn(None, None, wait, lease, preempt=False)
+
+    def get_state(self) -> Any:
+        """An instance of the handle's `state` class. With no class, JSON values or None."""
+        return states.read(self._scope.opening.state, self._stored_state())
+
+    def update_state(self, change: Callable[[Any], object] | None = None, /, **fields: Any) -> Any:
+        """Sets these fields, or has `change` edit the state in place, once no turn is running.
+
+        Gives the new state. If another update gets in first, `change` is called again.
+        """
+        return run(self._update_state(change, fields))
+
+    def state_history(
+        self, *, limit: int | None = None, before: int | None = None
+    ) -> list[StateVersion]:
+        """Oldest first: all versions, or the newest `limit` with a number below `before`."""
+        with self._engine.database.read() as tx:
+            row = self._scope.find(tx)
+            return states.history(tx, row.key if row else None, limit, before)
+
+    def checkpoints(
+        self, *, limit: int | None = None, before: int | None = None
+    ) -> list[Checkpoint]:
+        """One for each finished turn, paged by its answer's seq as `messages` is."""
+        limit, before = check_optional_count(limit, "limit"), check_optional_count(before, "before")
+        with self._engine.database.read() as tx:
+            row = self._scope.find(tx)
+            return checkpoints.finished(tx, row, limit, before) if row else []
+
+    def handoff(
+        self,
+        agent: str,
+        *,
+        system: str | Callable[[], str],
+        carry: Carry = "messages",
+        examples: MessageLike | None = None,
+        wait: float = 30.0,
+    ) -> None:
+        """Gives it to another agent, with its own prompt, once no turn is running.
+
+        `carry` is how much of the talk so far that agent is shown. The log stays whole.
+        """
+        run(self._handoff(agent, system, carry, examples, wait))
+
+    def refresh(self, *, system: str | Callable[[], str] | None = None, wait: float = 30.0) -> None:
+        """Renews the briefing, and the prompt: by default from this handle, if it has one."""
+        run(self._refresh(system, wait))
 
     def fork(self, id: str | None = None, *, at: str | None = None) -> "Conversation":
-        """A new conversation with this log, up to and including the message whose id is `at`."""
-        target = Scope(self._engine, self._scope.user, conversation_id(id, self._engine.limits))
+        """A new conversation with the log and state up to and including the message `at`, an id."""
+        id = conversation_id(id, self._limits)
+        target = replace(self._scope, id=id, opening=replace(self._scope.opening, history=()))
         at = None if at is None else check_id(at, "at, a message id,", self._limits)
         forking.fork(self._scope, target, at)
         self._engine.worker.wake()
         return Conversation(target)
+
+    def merge(self, *forks: "Conversation", wait: float = 30.0) -> list[Message]:
+        """Appends what was said in the forks and is not here yet, in time order, and returns it."""
+        return run(self._merge(forks, wait))
 
     def end(self, *, wait: float = 30.0) -> None:
         """Marks it ended, once no turn is running, which starts learning. Writing reopens it."""
@@ -238,13 +280,63 @@ class Conversation:
         self._engine.worker.wake()
         return stored
 
-    def _context(
-        self, input: object, query: object, extra: object, tools: object, budget: object
-    ) -> Operation[Context]:
+    def _context(self, input: object, *arguments: object) -> Operation[Context]:
         given = [] if input is None else read_messages(input, self._limits, role="user")
-        options = prompting.Options.read(self._limits, query, extra, tools, budget)
+        options = prompting.Options.read(self._limits, *arguments)
         draft = yield from prompting.draft_for_conversation(self._scope, given, options)
         return Context(draft, self._limits)
+
+    def _turn(
+        self, input: list[Pending] | None, key: object, wait: object, lease: object, preempt: object
+    ) -> Turn:
+        attempt = Attempt(
+            input=input,
+            key=None if key is None else check_id(key, "A turn key", self._limits),
+            wait=check_seconds(wait, "wait"),
+            lease=check_seconds(lease, "lease", least=_SHORTEST_LEASE, most=_LONGEST_LEASE),
+            preempt=check_type(preempt, bool, "preempt"),
+        )
+        return Turn(self._scope, attempt)
+
+    def _stored_state(self) -> StateRow | None:
+        with self._engine.database.read() as tx:
+            row = self._scope.find(tx)
+            return states.latest(tx, row.key) if row else None
+
+    def _update_state(self, change: object, fields: Mapping[str, Any]) -> Operation[Any]:
+        update = states.Update(self._scope.opening.state, change, fields)
+
+        def store(tx: Transaction, row: Row) -> bool:
+            if stored := update.store(tx, row.key, Origin(row.number, row.last_seq)):
+                writing.touch(tx, row)
+            return stored
+
+        while True:
+            update.work_out(self._stored_state())
+            if (yield from self._scope.write_between_turns(store, _STATE_WAIT)):
+                return update.result
+
+    def _handoff(
+        self, agent: str, system: object, carry: Carry, examples: object, wait: float
+    ) -> Operation[None]:
+        scope = self._scope
+        handoff = yield from fronting.read_handoff(scope, agent, system, examples, carry)
+        yield from scope.write_between_turns(partial(fronting.hand_off, scope, handoff), wait)
+        yield from fronting.summarize_if_carried(scope, handoff, in_turn=False)
+
+    def _refresh(self, system: object, wait: float) -> Operation[None]:
+        scope = self._scope
+        text = yield from fronting.read_system(
+            scope, scope.opening.system if system is None else system
+        )
+        change = partial(fronting.refresh, scope, text, system is not None)
+        yield from scope.write_between_turns(change, wait)
+
+    def _merge(self, forks: Sequence[object], wait: float) -> Operation[list[Message]]:
+        scopes = [check_type(each, Conversation, "A fork")._scope for each in forks]
+        if any(each.user != self._scope.user for each in scopes):
+            raise InvalidInput("merge() takes conversations of the same user.")
+        return self._scope.write_between_turns(partial(forking.merge, scopes), wait)
 
     def _end(self, wait: float) -> Operation[None]:
         def attempt() -> Operation[None]:
@@ -260,10 +352,10 @@ class Conversation:
         return wait_for_lease(attempt, check_seconds(wait, "wait"))
 
     def _summarize(self) -> Operation[str]:
-        return self._study(summary.summarize)
+        return self._scope.study(summary.summarize)
 
     def _reflect(self, prompt: str | None, schema: type | None, into: str | None) -> Operation[Any]:
-        Reflection(prompt=prompt, schema=schema)  # checks them
+        Reflection(prompt=prompt, schema=schema, into=into)  # checks them
         into = None if into is None else check_id(into, "into, a notebook's name,", self._limits)
 
         def step(study: Study) -> Operation[Any]:
@@ -272,16 +364,7 @@ class Conversation:
             # Only the usual question stands in for the reflection that would come unasked.
             return reflection.reflect(study, how, advance=not (prompt or schema))
 
-        return self._study(step)
-
-    def _study(self, step: Callable[[Study], Operation[T]]) -> Operation[T]:
-        learner = self._engine.learner
-        self._engine.namespaces.save(self._scope.user.namespace)
-        result = yield from learner.at_once(
-            lambda tx: self._scope.require(self._scope.find(tx)), step
-        )
-        self._engine.worker.wake()
-        return result
+        return self._scope.study(step)
 
     def _page(self, limit: int | None, before: int | None, *, visible_only: bool) -> list[Message]:
         limit, before = check_optional_count(limit, "limit"), check_optional_count(before, "before")

@@ -31,7 +31,7 @@ class LimitExceeded(InvalidInput):
 
 
 class NotFound(LastspokeError):
-    """The conversation, message or note does not exist."""
+    """The conversation, message, note or step does not exist."""
 
 
 class Conflict(LastspokeError):
@@ -47,7 +47,14 @@ class TurnLost(LastspokeError):
 
 
 class OutcomeUnknown(LastspokeError):
-    """A step began and left no result, so it may or may not have had its effect."""
+    """A step began and left no result, so it may or may not have had its effect.
+
+    `step` is its name, and `key` is what its function was given.
+    """
+
+    def __init__(self, message: str = "", *, step: str = "", key: str = "") -> None:
+        super().__init__(message)
+        self.step, self.key = step, key
 
 
 class BudgetTooSmall(LastspokeError):

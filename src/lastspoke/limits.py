@@ -21,6 +21,7 @@ class Limits:
 
     id_chars: int = 256
     message_bytes: int = 8 * 1024 * 1024
+    state_bytes: int = 1024 * 1024
     json_depth: int = 64
 
     def __post_init__(self) -> None:
@@ -94,10 +95,10 @@ def check_depth(depth: int, what: str, limits: Limits) -> None:
         )
 
 
-def check_size(data: bytes, what: str, limits: Limits) -> bytes:
-    if len(data) > limits.message_bytes:
+def check_size(data: bytes, what: str, limits: Limits, limit: str = "message_bytes") -> bytes:
+    if len(data) > (most := getattr(limits, limit)):
         raise LimitExceeded(
-            f"{what} takes {len(data):,} bytes and the limit is {limits.message_bytes:,}. "
-            "Store large content elsewhere and refer to it, or raise Limits.message_bytes."
+            f"{what} takes {len(data):,} bytes and the limit is {most:,}. "
+            f"Store large content elsewhere and refer to it, or raise Limits.{limit}."
         )
     return data

@@ -7,13 +7,15 @@ from datetime import timedelta
 from typing import Any, Literal, Self
 
 from lastspoke.conversation import Conversation, conversation_id
+from lastspoke.engine import checkpoints
+from lastspoke.engine.checkpoints import UnfinishedTurn
 from lastspoke.engine.engine import Engine
-from lastspoke.engine.pending import prepare, prepare_all
+from lastspoke.engine.pending import prepare_all
 from lastspoke.engine.redaction import Redactor
-from lastspoke.engine.scope import DEFAULT_BUDGET, Opening, Scope, check_system
+from lastspoke.engine.scope import DEFAULT_BUDGET, Opening, Scope
 from lastspoke.errors import InvalidInput
-from lastspoke.formats.read import MessageLike, read_messages
-from lastspoke.learning.settings import Given, Profile, Reflection, read_given, read_retain
+from lastspoke.formats.read import MessageLike
+from lastspoke.learning.settings import Profile, Reflection, read_given, read_retain
 from lastspoke.learning.status import Status, read_status
 from lastspoke.limits import (
     Limits,
@@ -31,6 +33,7 @@ from lastspoke.models.model import Model
 from lastspoke.notebook import Notebook
 from lastspoke.operation import Operation, run
 from lastspoke.recall.embedder import DEFAULT_EMBEDDER, default_embedder
+from lastspoke.state.shape import Shape
 from lastspoke.store import owners, work
 from lastspoke.store.address import open_dialect
 from lastspoke.store.database import Database
@@ -83,7 +86,7 @@ class Memory:
             raise InvalidInput("count_tokens must be a function from text to a number of tokens.")
         check_type(migrate, bool, "migrate")
         self._namespace = check_id(namespace, "A namespace", limits)
-        self._given = read_given(profile, reflection, retain, daily_calls, limits)
+        given = read_given(profile, reflection, retain, daily_calls, limits)
         self._owns_engine = True
         dialect = open_dialect(
             url, schema=schema, pool_size=pool_size, timeout=timeout, create=migrate
@@ -98,7 +101,8 @@ class Memory:
             background=check_type(background, bool, "background"),
             cache_bytes=check_count(cache_bytes, "cache_bytes"),
         )
-        self._engine.namespaces.open(self._namespace, self._given, inherited=Given({}))
+        self._engine.namespaces.open(self._namespace, given, parent=None)
+        self._root = self._namespace
 
     @property
     def model(self) -> Model | None:
@@ -118,6 +122,9 @@ class Memory:
         system: str | Callable[[], str] | None = None,
         examples: MessageLike | None = None,
         history: MessageLike | None = None,
+        state: object = None,
+        user_state: object = None,
+        agent: str | None = None,
         budget: int = DEFAULT_BUDGET,
         notebooks: Iterable[str] = (),
         learn: bool = True,
@@ -130,31 +137,32 @@ class Memory:
         `examples` show the model how to behave and `history` is talk to continue from; neither is
         learned from. `learn=False` keeps what this handle writes out of the profile, notes and
         recall. Its recall also searches the `notebooks` named. `retain` after its last write, it is
-        forgotten.
+        forgotten. `state` and `user_state` are each a pydantic class, or a first instance. `agent`
+        names who has the conversation first.
         """
         limits = self._engine.limits
         metadata = check_json({} if metadata is None else metadata, "metadata", limits)
         check_size(codec.pack(check_type(metadata, dict, "metadata")), "metadata", limits)
         if isinstance(notebooks, str) or not isinstance(notebooks, Iterable):
             raise InvalidInput("notebooks must be a list of names.")
-        shown = read_messages(() if examples is None else examples, limits)
-        system = "" if system is None else system
         opening = Opening(
-            system=system if callable(system) else check_system(system, "system", limits),
-            examples=[prepare(each, limits, learn=False).message for each in shown],
             history=prepare_all(() if history is None else history, self._engine, learn=False),
             budget=check_count(budget, "budget", least=1),
             learn=check_type(learn, bool, "learn"),
             metadata=self._engine.redact.json(metadata),
             notebooks=list(dict.fromkeys(self.notebook(name).name for name in notebooks)),
             retain=None if retain is None else read_retain(retain),
-        )
+        ).with_defaults(self._engine, system, examples, agent, state, user_state)
         return Conversation(
             Scope(self._engine, self._key(user), conversation_id(id, limits), opening)
         )
 
-    def user(self, id: str) -> User:
-        return User(self._engine, self._key(id))
+    def user(self, id: str, *, state: object = None) -> User:
+        """`state` is the pydantic class of the user's own state, or a first instance."""
+        engine = self._engine
+        return User(
+            engine, self._key(id), Shape.read(state, "state", engine.limits, engine.redact.json)
+        )
 
     def notebook(self, name: str) -> Notebook:
         """Notes shared with every conversation that names this notebook in its `notebooks`."""
@@ -168,6 +176,11 @@ class Memory:
         with self._engine.database.read() as tx:
             ids = owners.list_users(tx, self._namespace, after, limit)
         return [User(self._engine, OwnerKey(self._namespace, id)) for id in ids]
+
+    def unfinished_turns(self, *, limit: int | None = None) -> list[UnfinishedTurn]:
+        """This namespace's turns that have no answer and no holder, newest first."""
+        with self._engine.database.read() as tx:
+            return checkpoints.unfinished(tx, self._namespace, check_optional_count(limit, "limit"))
 
     def namespace(
         self,
@@ -186,7 +199,7 @@ class Memory:
         other = copy.copy(self)
         other._namespace = check_id(name, "A namespace", self._engine.limits)
         other._owns_engine = False
-        self._engine.namespaces.open(other._namespace, own, inherited=self._given)
+        self._engine.namespaces.open(other._namespace, own, parent=self._root)
         return other
 
     def status(self) -> Status:

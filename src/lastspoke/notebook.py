@@ -18,6 +18,14 @@ from lastspoke.store.notes import Statement
 from lastspoke.store.owners import OwnerKey
 
 
+def read_note(engine: Engine, given: object) -> str:
+    text = engine.redact.text(check_type(given, str, "text"))
+    check_size(codec.pack(text), "The note", engine.limits)
+    if not text.strip():
+        raise InvalidInput("A note must not be blank.")
+    return text
+
+
 class NoteKeeper:
     def __init__(self, engine: Engine, key: OwnerKey) -> None:
         self._engine, self._key = engine, key
@@ -31,10 +39,7 @@ class NoteKeeper:
 
     def remember(self, text: str) -> Note:
         """Keeps a note in these words. Given the words of a current note, it returns that one."""
-        text = self._engine.redact.text(check_type(text, str, "text"))
-        check_size(codec.pack(text), "The note", self._engine.limits)
-        if not text.strip():
-            raise InvalidInput("A note must not be blank.")
+        text = read_note(self._engine, text)
         with self._engine.write(self._key.namespace) as tx:
             owner = owners.lock_or_create(tx, self._key).id
             stop_if_cancelled()

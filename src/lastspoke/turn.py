@@ -1,26 +1,32 @@
 """A turn: one input and all that answers it, run by one holder at a time."""
 
-import threading
-from collections.abc import Iterable, Sequence
+import inspect
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Self
+from typing import Any, Literal, Self
 
 from lastspoke.context.context import Context
-from lastspoke.context.rounds import unanswered_calls
-from lastspoke.engine import prompting, writing
-from lastspoke.engine.entering import Attempt, Entered, enter
-from lastspoke.engine.leases import Lease, wait_for_lease
+from lastspoke.context.front import Carry
+from lastspoke.context.layout import STATE, USER_STATE
+from lastspoke.context.rounds import made_calls
+from lastspoke.engine import fronting, stepping
+from lastspoke.engine.entering import Attempt, enter
+from lastspoke.engine.holder import Holder
+from lastspoke.engine.leases import wait_for_lease
 from lastspoke.engine.pending import Pending, prepare_all
+from lastspoke.engine.prompting import Options
 from lastspoke.engine.scope import Scope
-from lastspoke.errors import Conflict, InvalidInput, TurnLost
+from lastspoke.engine.states import Held
+from lastspoke.engine.stepping import NO_RESULT, Running, Step, Stepping
+from lastspoke.errors import InvalidInput
 from lastspoke.formats.read import MessageLike
+from lastspoke.learning import notes as note_rules
 from lastspoke.messages.message import Message
+from lastspoke.messages.note import Note
 from lastspoke.messages.parts import ToolCall
+from lastspoke.notebook import read_note
 from lastspoke.operation import Operation, run
-from lastspoke.store import conversations, turns
-from lastspoke.store.conversations import Row
-from lastspoke.store.dialect import Transaction
-from lastspoke.store.turns import TurnRow
+from lastspoke.recall.hit import Hit
 
 
 class Turn:
@@ -32,32 +38,61 @@ class Turn:
 
     def __init__(self, scope: Scope, attempt: Attempt) -> None:
         self._scope, self._engine, self._attempt = scope, scope.engine, attempt
-        self._lock = threading.Lock()  # leaving waits for a write in flight on another thread
         self._used = False
-        self._entered: Entered | None = None
-        self._lease: Lease | None = None
-        self._answer_seq: int | None = None
-        self._written: dict[int, Message] = {}  # by seq
+        self._holder: Holder | None = None
 
     @property
     def finished(self) -> bool:
         """True after `reply`, and on entering if this key has been answered already."""
-        return self._answer_seq is not None
+        return bool(self._holder and self._holder.answer_seq)
 
     @property
     def answer(self) -> Message | None:
         """The reply. None until there is one, and if it was retracted before this entry."""
-        return self._written.get(self._answer_seq or 0)
+        return self._holder.written.get(self._holder.answer_seq or 0) if self._holder else None
 
     @property
     def resumed(self) -> bool:
         """Whether an earlier holder began this turn and did not finish it."""
-        return bool(self._entered and self._entered.resumed)
+        return bool(self._holder and self._holder.entered.resumed)
+
+    @property
+    def input(self) -> Message | None:
+        """The input as stored, or the last of several. None if the agent speaks first."""
+        return self._held.written.get(max(self._held.entered.turn.input_seqs, default=0))
+
+    @property
+    def messages(self) -> list[Message]:
+        """The input, and all that the turn has stored since."""
+        return list(self._holder.written.values()) if self._holder else []
 
     @property
     def pending_calls(self) -> list[ToolCall]:
         """The turn's tool calls that have no result yet."""
-        return unanswered_calls(list(self._written.values()))
+        return [each.call for each in made_calls(self.messages) if each.result is None]
+
+    @property
+    def agent(self) -> str | None:
+        """The name of the agent that has the conversation."""
+        return self._held.agent
+
+    @property
+    def state(self) -> Any:
+        """Change it in place: each write of the turn commits it. None if it has no class."""
+        return self._state(STATE).instance if STATE in self._held.states else None
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        self._state(STATE).instance = value
+
+    @property
+    def user_state(self) -> Any:
+        """As `state`, for the user's own, which outlives the conversation."""
+        return self._state(USER_STATE).instance if USER_STATE in self._held.states else None
+
+    @user_state.setter
+    def user_state(self, value: Any) -> None:
+        self._state(USER_STATE).instance = value
 
     def __enter__(self) -> Self:
         run(self._enter())
@@ -73,23 +108,20 @@ class Turn:
         extra: MessageLike = (),
         tools: Iterable[object] | None = None,
         budget: int | None = None,
+        recall: Iterable[Hit | str] | None = None,
+        recall_in: Literal["input", "system"] = "input",
     ) -> Context:
         """What to send to the model now. For a finished turn, what led to its answer.
 
-        Recall runs once and is pinned, so that later calls and other instances show the same.
+        Recall and state are pinned by the first call, so later ones and other instances agree.
         """
-        options = prompting.Options.read(self._engine.limits, query, extra, tools, budget)
-        key, number = self._entry().conversation, self._row().number
-        draft, pins = prompting.draft_for_turn(self._scope, key, number, options)
-        with self._lock:
-            if self._lease and pins is not None:
-                with self._engine.database.write() as tx:
-                    turns.pin(tx, self._hold(tx)[0], number, pins)
-        return Context(draft, self._engine.limits)
+        limits = self._engine.limits
+        options = Options.read(limits, query, extra, tools, budget, recall, recall_in)
+        return Context(self._held.draft(options), limits)
 
     def add(self, *messages: MessageLike) -> list[Message]:
         """Stores tool calls, their results, or words said on the way. Text is the assistant's."""
-        return self._write(self._prepare(messages), finish=False)
+        return self._held.append(self._prepare(messages))
 
     def reply(self, message: MessageLike) -> Message:
         """Stores the answer, finishes the turn and frees the conversation."""
@@ -102,7 +134,62 @@ class Turn:
             raise InvalidInput(
                 "A reply cannot hold tool calls. add() this message and the results, then reply()."
             )
-        return self._write(batch, finish=True)[-1]
+        return self._held.append(batch, finish=True)[-1]
+
+    def step(self, name: str, function: Callable[[str], Any], *, repeatable: bool = False) -> Any:
+        """Gives the JSON result of `function(key)`, which a resumed turn does not call again.
+
+        If it began earlier and left no result, this raises `OutcomeUnknown`, unless `repeatable`.
+        """
+        return _do(Stepping(self._held, name, function, repeatable), function)
+
+    def run(
+        self, call: ToolCall, function: Callable[[str], Any], *, repeatable: bool = False
+    ) -> Message:
+        """Does one of `pending_calls` as a step, and stores what it gives as the result."""
+        message: Message = _do(Running(self._held, call, function, repeatable), function)
+        return message
+
+    def resolve(self, name: str, *, result: Any = NO_RESULT, retry: bool = False) -> None:
+        """Settles a step whose outcome is unknown: it gave `result`, or it may run again."""
+        stepping.resolve(self._held, name, result, retry)
+
+    def steps(self) -> list[Step]:
+        """Those that have begun, in order."""
+        with self._engine.database.read() as tx:
+            return stepping.journal(tx, self._held.entered.conversation, self._held.number)
+
+    def remember(self, text: str) -> Note:
+        """Keeps a note about the user that cites this turn's input, and is forgotten with it."""
+        if not self._scope.opening.learn:
+            raise InvalidInput(note_rules.NOT_LEARNING)
+        asked = [each for each in self.messages if each.role == "user"]
+        change = partial(note_rules.remember_from, read_note(self._engine, text), asked)
+        note = self._held.write(change)
+        self._engine.worker.wake()
+        return note
+
+    def handoff(
+        self,
+        agent: str,
+        *,
+        system: str | Callable[[], str],
+        carry: Carry = "messages",
+        examples: MessageLike | None = None,
+    ) -> None:
+        """As `Conversation.handoff`, but the next agent goes on with this turn's input."""
+        run(self._handoff(agent, system, carry, examples))
+
+    @property
+    def _held(self) -> Holder:
+        if self._holder is None:
+            raise InvalidInput("Enter the turn first: `with chat.turn(...) as turn:`.")
+        return self._holder
+
+    def _state(self, name: str) -> Held:
+        if name not in self._held.states:
+            raise InvalidInput(f"Changing state needs its class. Open the handle with {name}=.")
+        return self._held.states[name]
 
     def _enter(self) -> Operation[None]:
         if self._used:
@@ -111,60 +198,32 @@ class Turn:
         return self._take()
 
     def _take(self) -> Operation[None]:
-        attempt = partial(self._scope.write, partial(enter, self._attempt))
-        entered = yield from wait_for_lease(attempt, self._attempt.wait)
-        self._entered, self._lease = entered, entered.lease
-        self._answer_seq = entered.turn.answer_seq
-        if entered.lease:
-            self._engine.leases.keep(entered.lease)
-        self._note(entered.written)
+        attempt = partial(self._scope.write, partial(enter, self._scope, self._attempt))
+        self._holder = Holder(self._scope, (yield from wait_for_lease(attempt, self._attempt.wait)))
 
     def _leave(self) -> None:
-        with self._lock:
-            lease, self._lease = self._lease, None
-        if lease:
-            self._engine.leases.release(lease)
+        if self._holder:
+            self._holder.leave()
 
     def _prepare(self, given: object) -> list[Pending]:
-        return prepare_all(given, self._engine, role="assistant", learn=self._attempt.learn)
+        return prepare_all(given, self._engine, role="assistant", learn=self._scope.opening.learn)
 
-    def _write(self, batch: Sequence[Pending], *, finish: bool) -> list[Message]:
-        number = self._row().number
-        with self._lock:
-            with self._engine.database.write() as tx:
-                row, lease = self._hold(tx)
-                stored = writing.append(tx, row, batch, learn=self._attempt.learn, in_turn=True)
-                if finish:
-                    if stored[-1].seq < self._row().first_seq:
-                        raise Conflict("The reply has the id of an earlier message. Use a new id.")
-                    turns.finish(tx, row, number, stored[-1].seq)
-                    conversations.release_lease(tx, row.key, lease.token)
-            self._note(stored)
-            if finish:
-                self._engine.leases.drop(lease)
-                self._lease, self._answer_seq = None, stored[-1].seq
-        return stored
+    def _handoff(
+        self, agent: str, system: object, carry: Carry, examples: object
+    ) -> Operation[None]:
+        handoff = yield from fronting.read_handoff(self._scope, agent, system, examples, carry)
+        self._held.write(partial(fronting.hand_off, self._scope, handoff))
+        self._held.agent = agent
+        yield from fronting.summarize_if_carried(self._scope, handoff, in_turn=True)
 
-    def _hold(self, tx: Transaction) -> tuple[Row, Lease]:
-        """The fence: every write of a turn checks its lease inside its own transaction."""
-        if self.finished:
-            raise TurnLost("This turn is finished. Check turn.finished, and read turn.answer.")
-        row = self._scope.lock(tx)
-        if not (row and self._lease and row.holder == self._lease.token):
-            raise TurnLost(
-                "This turn no longer holds its conversation: it was left or preempted, or its "
-                "lease ran out. Nothing was written. Enter it again with its key to resume it."
-            )
-        return row, self._lease
 
-    def _row(self) -> TurnRow:
-        return self._entry().turn
-
-    def _entry(self) -> Entered:
-        if self._entered is None:
-            raise InvalidInput("Enter the turn first: `with chat.turn(...) as turn:`.")
-        return self._entered
-
-    def _note(self, stored: Sequence[Message]) -> None:
-        self._written = self._written | {message.seq: message for message in stored}
-        self._engine.worker.wake()
+def _do(step: Stepping, function: Callable[[str], Any]) -> Any:
+    if inspect.iscoroutinefunction(function):
+        raise InvalidInput("Memory cannot await a coroutine function. Use AsyncMemory.")
+    if step.begin():
+        try:
+            step.finish(function(step.key))
+        except BaseException:
+            step.abandon()
+            raise
+    return step.result

@@ -1,11 +1,16 @@
 """A user: the owner of conversations, one profile and notes."""
 
+from collections.abc import Callable
+from typing import Any
+
 from lastspoke.context.quotes import briefing_text
 from lastspoke.conversation import Conversation
-from lastspoke.engine import forgetting, merging
+from lastspoke.engine import forgetting, merging, states
 from lastspoke.engine.briefing import read_briefing
+from lastspoke.engine.engine import Engine
 from lastspoke.engine.leases import wait_for_lease
 from lastspoke.engine.scope import Scope
+from lastspoke.engine.states import StateVersion
 from lastspoke.errors import InvalidInput, LimitExceeded
 from lastspoke.learning import profile
 from lastspoke.learning.profile import ProfileVersion
@@ -13,13 +18,20 @@ from lastspoke.learning.settings import Profile, settings_of
 from lastspoke.limits import check_id, check_optional_count, check_seconds, check_type
 from lastspoke.notebook import NoteKeeper
 from lastspoke.operation import Operation, run, stop_if_cancelled
+from lastspoke.state.shape import Shape
 from lastspoke.store import conversations, owners, profiles, work
 from lastspoke.store.dialect import Transaction
+from lastspoke.store.owners import OwnerKey
 from lastspoke.store.profiles import Version
+from lastspoke.store.states import OF_USER, Origin, StateRow
 
 
 class User(NoteKeeper):
     """A handle, from `Memory.user`. An unknown user reads as empty."""
+
+    def __init__(self, engine: Engine, key: OwnerKey, state: Shape | None = None) -> None:
+        super().__init__(engine, key)
+        self._state = state
 
     def __repr__(self) -> str:
         return f"<User {self.id!r}>"
@@ -76,6 +88,28 @@ class User(NoteKeeper):
             stop_if_cancelled()
             profiles.add(tx, owner.id, Version(text, as_of=work.now(tx)))
 
+    def get_state(self) -> Any:
+        """An instance of the handle's `state` class. With no class, JSON values or None."""
+        return states.read(self._state, self._stored_state())
+
+    def update_state(self, change: Callable[[Any], object] | None = None, /, **fields: Any) -> Any:
+        """As `Conversation.update_state`, but it waits for no turn."""
+        update = states.Update(self._state, change, fields)
+        while True:
+            update.work_out(self._stored_state())
+            with self._engine.write(self._key.namespace) as tx:
+                owner = owners.lock_or_create(tx, self._key)
+                stop_if_cancelled()
+                if update.store(tx, (owner.id, OF_USER), Origin()):
+                    return update.result
+
+    def state_history(
+        self, *, limit: int | None = None, before: int | None = None
+    ) -> list[StateVersion]:
+        with self._engine.database.read() as tx:
+            owner = owners.find(tx, self._key)
+            return states.history(tx, (owner.id, OF_USER) if owner else None, limit, before)
+
     def merge(self, other: "User | str", *, wait: float = 30.0) -> dict[str, str]:
         """Takes over all of another user's memory, once none of their turns is running.
 
@@ -91,6 +125,11 @@ class User(NoteKeeper):
             return True
 
         return self._engine.forget(self._key, erase)
+
+    def _stored_state(self) -> StateRow | None:
+        with self._engine.database.read() as tx:
+            owner = owners.find(tx, self._key)
+            return states.latest(tx, (owner.id, OF_USER)) if owner else None
 
     def _merge(self, other: "User | str", wait: float) -> Operation[dict[str, str]]:
         if isinstance(other, User):

@@ -1,15 +1,25 @@
 """`Conversation`, awaited."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
 from lastspoke.aio.bridge import drive, in_thread
 from lastspoke.aio.turn import AsyncTurn
 from lastspoke.context.context import Context
-from lastspoke.conversation import Conversation, ConversationInfo
+from lastspoke.context.front import Carry
+from lastspoke.conversation import Conversation
+from lastspoke.engine.checkpoints import Checkpoint
+from lastspoke.engine.info import ConversationInfo
+from lastspoke.engine.states import StateVersion
 from lastspoke.formats.read import MessageLike
 from lastspoke.learning.learnings import ReflectionRecord
 from lastspoke.messages.message import Message
+from lastspoke.recall.hit import Hit
+
+if TYPE_CHECKING:
+    from lastspoke.aio.user import AsyncUser
+
+System: TypeAlias = str | Callable[[], str | Awaitable[str]]
 
 
 class AsyncConversation:
@@ -28,6 +38,30 @@ class AsyncConversation:
     @property
     def user_id(self) -> str:
         return self._chat.user_id
+
+    @property
+    def user(self) -> "AsyncUser":
+        from lastspoke.aio.user import AsyncUser
+
+        return AsyncUser(self._chat.user)
+
+    def with_defaults(
+        self,
+        *,
+        system: System | None = None,
+        examples: MessageLike | None = None,
+        agent: str | None = None,
+        state: object = None,
+        user_state: object = None,
+    ) -> "AsyncConversation":
+        chat = self._chat.with_defaults(
+            system=cast("str | Callable[[], str] | None", system),  # `drive` does the awaiting
+            examples=examples,
+            agent=agent,
+            state=state,
+            user_state=user_state,
+        )
+        return AsyncConversation(chat)
 
     async def exists(self) -> bool:
         return await in_thread(self._chat.exists)
@@ -64,8 +98,12 @@ class AsyncConversation:
         extra: MessageLike = (),
         tools: Iterable[object] | None = None,
         budget: int | None = None,
+        recall: Iterable[Hit | str] | None = None,
+        recall_in: Literal["input", "system"] = "input",
     ) -> Context:
-        return await drive(self._chat._context(input, query, extra, tools, budget))
+        return await drive(
+            self._chat._context(input, query, extra, tools, budget, recall, recall_in)
+        )
 
     def turn(
         self,
@@ -77,6 +115,45 @@ class AsyncConversation:
         preempt: bool = False,
     ) -> AsyncTurn:
         return AsyncTurn(self._chat.turn(input, key=key, wait=wait, lease=lease, preempt=preempt))
+
+    def resume(self, *, wait: float = 30.0, lease: float = 15.0) -> AsyncTurn:
+        return AsyncTurn(self._chat.resume(wait=wait, lease=lease))
+
+    async def get_state(self) -> Any:
+        return await in_thread(self._chat.get_state)
+
+    async def update_state(
+        self, change: Callable[[Any], object] | None = None, /, **fields: Any
+    ) -> Any:
+        return await drive(self._chat._update_state(change, fields))
+
+    async def state_history(
+        self, *, limit: int | None = None, before: int | None = None
+    ) -> list[StateVersion]:
+        return await in_thread(self._chat.state_history, limit=limit, before=before)
+
+    async def checkpoints(
+        self, *, limit: int | None = None, before: int | None = None
+    ) -> list[Checkpoint]:
+        return await in_thread(self._chat.checkpoints, limit=limit, before=before)
+
+    async def handoff(
+        self,
+        agent: str,
+        *,
+        system: System,
+        carry: Carry = "messages",
+        examples: MessageLike | None = None,
+        wait: float = 30.0,
+    ) -> None:
+        await drive(self._chat._handoff(agent, system, carry, examples, wait))
+
+    async def refresh(self, *, system: System | None = None, wait: float = 30.0) -> None:
+        await drive(self._chat._refresh(system, wait))
+
+    async def merge(self, *forks: "AsyncConversation", wait: float = 30.0) -> list[Message]:
+        chats = [each._chat if isinstance(each, AsyncConversation) else each for each in forks]
+        return await drive(self._chat._merge(chats, wait))
 
     async def fork(self, id: str | None = None, *, at: str | None = None) -> "AsyncConversation":
         return AsyncConversation(await in_thread(self._chat.fork, id, at=at))

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, cast
 from lastspoke.aio.bridge import drive, in_thread
 from lastspoke.aio.conversation import AsyncConversation
 from lastspoke.aio.user import AsyncNotebook, AsyncUser
+from lastspoke.engine.checkpoints import UnfinishedTurn
 from lastspoke.engine.scope import DEFAULT_BUDGET
 from lastspoke.formats.read import MessageLike
 from lastspoke.learning.settings import Profile, Reflection
@@ -82,6 +83,9 @@ class AsyncMemory:
         system: str | Callable[[], str | Awaitable[str]] | None = None,
         examples: MessageLike | None = None,
         history: MessageLike | None = None,
+        state: object = None,
+        user_state: object = None,
+        agent: str | None = None,
         budget: int = DEFAULT_BUDGET,
         notebooks: Iterable[str] = (),
         learn: bool = True,
@@ -94,6 +98,9 @@ class AsyncMemory:
             system=cast("str | Callable[[], str] | None", system),  # `drive` does the awaiting
             examples=examples,
             history=history,
+            state=state,
+            user_state=user_state,
+            agent=agent,
             budget=budget,
             notebooks=notebooks,
             learn=learn,
@@ -102,14 +109,17 @@ class AsyncMemory:
         )
         return AsyncConversation(chat)
 
-    def user(self, id: str) -> AsyncUser:
-        return AsyncUser(self._memory.user(id))
+    def user(self, id: str, *, state: object = None) -> AsyncUser:
+        return AsyncUser(self._memory.user(id, state=state))
 
     def notebook(self, name: str) -> AsyncNotebook:
         return AsyncNotebook(self._memory.notebook(name))
 
     async def users(self, *, limit: int | None = None, after: str | None = None) -> list[AsyncUser]:
         return list(map(AsyncUser, await in_thread(self._memory.users, limit=limit, after=after)))
+
+    async def unfinished_turns(self, *, limit: int | None = None) -> list[UnfinishedTurn]:
+        return await in_thread(self._memory.unfinished_turns, limit=limit)
 
     def namespace(
         self,

@@ -1,18 +1,23 @@
 """`Turn`, awaited."""
 
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, Literal, Self
 
-from lastspoke.aio.bridge import drive, even_if_cancelled, in_thread
+from lastspoke.aio.bridge import call_back, drive, even_if_cancelled, in_thread, to_the_end
 from lastspoke.context.context import Context
+from lastspoke.context.front import Carry
+from lastspoke.engine.stepping import NO_RESULT, Running, Step, Stepping
 from lastspoke.formats.read import MessageLike
 from lastspoke.messages.message import Message
+from lastspoke.messages.note import Note
 from lastspoke.messages.parts import ToolCall
+from lastspoke.recall.hit import Hit
 from lastspoke.turn import Turn
 
 
 class AsyncTurn:
-    """See `Turn`. Used in an `async with` block."""
+    """See `Turn`. Used in an `async with` block. A step's work may be a coroutine function."""
 
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
@@ -30,8 +35,36 @@ class AsyncTurn:
         return self._turn.resumed
 
     @property
+    def input(self) -> Message | None:
+        return self._turn.input
+
+    @property
+    def messages(self) -> list[Message]:
+        return self._turn.messages
+
+    @property
     def pending_calls(self) -> list[ToolCall]:
         return self._turn.pending_calls
+
+    @property
+    def agent(self) -> str | None:
+        return self._turn.agent
+
+    @property
+    def state(self) -> Any:
+        return self._turn.state
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        self._turn.state = value
+
+    @property
+    def user_state(self) -> Any:
+        return self._turn.user_state
+
+    @user_state.setter
+    def user_state(self, value: Any) -> None:
+        self._turn.user_state = value
 
     async def __aenter__(self) -> Self:
         await drive(self._turn._enter(), on_abandon=self._turn._leave)
@@ -47,9 +80,17 @@ class AsyncTurn:
         extra: MessageLike = (),
         tools: Iterable[object] | None = None,
         budget: int | None = None,
+        recall: Iterable[Hit | str] | None = None,
+        recall_in: Literal["input", "system"] = "input",
     ) -> Context:
         return await in_thread(
-            self._turn.context, query=query, extra=extra, tools=tools, budget=budget
+            self._turn.context,
+            query=query,
+            extra=extra,
+            tools=tools,
+            budget=budget,
+            recall=recall,
+            recall_in=recall_in,
         )
 
     async def add(self, *messages: MessageLike) -> list[Message]:
@@ -57,3 +98,46 @@ class AsyncTurn:
 
     async def reply(self, message: MessageLike) -> Message:
         return await in_thread(self._turn.reply, message)
+
+    async def step(
+        self, name: str, function: Callable[[str], Any], *, repeatable: bool = False
+    ) -> Any:
+        return await _do(Stepping(self._turn._held, name, function, repeatable), function)
+
+    async def run(
+        self, call: ToolCall, function: Callable[[str], Any], *, repeatable: bool = False
+    ) -> Message:
+        message: Message = await _do(
+            Running(self._turn._held, call, function, repeatable), function
+        )
+        return message
+
+    async def resolve(self, name: str, *, result: Any = NO_RESULT, retry: bool = False) -> None:
+        await in_thread(self._turn.resolve, name, result=result, retry=retry)
+
+    async def steps(self) -> list[Step]:
+        return await in_thread(self._turn.steps)
+
+    async def remember(self, text: str) -> Note:
+        return await in_thread(self._turn.remember, text)
+
+    async def handoff(
+        self,
+        agent: str,
+        *,
+        system: str | Callable[[], str | Awaitable[str]],
+        carry: Carry = "messages",
+        examples: MessageLike | None = None,
+    ) -> None:
+        await drive(self._turn._handoff(agent, system, carry, examples))
+
+
+async def _do(step: Stepping, function: Callable[[str], Any]) -> Any:
+    if await in_thread(step.begin):
+        try:
+            result = await call_back(partial(function, step.key))
+            await to_the_end(partial(step.finish, result))  # work that is done stays recorded
+        except BaseException:
+            step.abandon()
+            raise
+    return step.result

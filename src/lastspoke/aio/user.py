@@ -1,7 +1,12 @@
 """`User` and `Notebook`, awaited."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 from lastspoke.aio.bridge import drive, in_thread
 from lastspoke.aio.conversation import AsyncConversation
+from lastspoke.engine.states import StateVersion
 from lastspoke.learning.profile import ProfileVersion
 from lastspoke.messages.note import Note
 from lastspoke.notebook import Notebook, NoteKeeper
@@ -77,6 +82,19 @@ class AsyncUser(AsyncNoteKeeper):
 
     async def set_profile(self, text: str) -> None:
         await in_thread(self._user.set_profile, text)
+
+    async def get_state(self) -> Any:
+        return await in_thread(self._user.get_state)
+
+    async def update_state(
+        self, change: Callable[[Any], object] | None = None, /, **fields: Any
+    ) -> Any:
+        return await in_thread(partial(self._user.update_state, change, **fields))
+
+    async def state_history(
+        self, *, limit: int | None = None, before: int | None = None
+    ) -> list[StateVersion]:
+        return await in_thread(self._user.state_history, limit=limit, before=before)
 
     async def merge(self, other: "AsyncUser | str", *, wait: float = 30.0) -> dict[str, str]:
         return await drive(

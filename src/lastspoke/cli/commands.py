@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from lastspoke import __version__
+from lastspoke.cli import chat, operating, reading, remembering
 from lastspoke.cli import demo as demo_steps
-from lastspoke.cli import operating, reading, remembering
 from lastspoke.cli.options import Target
 from lastspoke.cli.output import say
 from lastspoke.memory import DEFAULT_URL
@@ -58,6 +58,7 @@ def demo(
 
 
 for command in (
+    chat.chat,
     *(reading.users, reading.conversations, reading.show, reading.recall, reading.context),
     *(remembering.profile, remembering.notes, remembering.forget),
     *(operating.worker, operating.status, operating.retry, operating.migrate, operating.download),

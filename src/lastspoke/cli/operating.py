@@ -1,7 +1,6 @@
 """The commands that keep an installation running."""
 
 import importlib
-import logging
 import os
 import signal
 import sys
@@ -13,10 +12,9 @@ import typer
 
 from lastspoke.aio.memory import AsyncMemory
 from lastspoke.cli.options import AsJson, KeywordsOnly, Target
-from lastspoke.cli.output import print_json, print_table, say
+from lastspoke.cli.output import log_to_terminal, print_json, print_table, say
 from lastspoke.errors import InvalidInput
 from lastspoke.memory import Memory
-from lastspoke.messages.terminal import printable
 from lastspoke.recall import embedder
 
 _POLL = 1.0  # no write of its own wakes a worker process
@@ -36,16 +34,19 @@ def worker(
         typer.Option(metavar="MODULE:NAME", help="Use the application's own Memory instead."),
     ] = None,
     daily_calls: Annotated[
-        int | None, typer.Option(metavar="N", help="Save this cap on a day's model calls.")
+        int | None,
+        typer.Option(metavar="N", help="Save this cap on the namespace's daily model calls."),
     ] = None,
     once: Annotated[bool, typer.Option("--once", help="Run what is due, and exit.")] = False,
     keywords_only: KeywordsOnly = False,
 ) -> None:
     """Run background work until stopped: for every namespace, or for --namespace."""
     target: Target = ctx.obj
+    if app and model and model != os.environ.get("LASTSPOKE_MODEL"):
+        raise InvalidInput("Give either --model or --app, whose memory has its own.")
     memory = _import(app) if app else target.open(keywords_only=keywords_only, model=model)
     engine = memory._engine
-    _log_to_terminal()
+    log_to_terminal()
     with memory:
         served = memory.namespace(target.namespace or memory._namespace, daily_calls=daily_calls)
         served.status()  # a bad address is an error now, not a warning later
@@ -77,6 +78,9 @@ def status(ctx: typer.Context, json: AsJson = False) -> None:
         print_json(asdict(now))
         return
     say(f"Jobs: {now.running} running, {now.due} due, {now.waiting} waiting, {now.failed} failed.")
+    if now.jobs:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in now.jobs.items())
+        say(f"By kind: {kinds}. Each stays queued until there is a model or an embedder for it.")
     say(f"Daily cap on model calls: {'none' if now.daily_calls is None else now.daily_calls}.")
     say(f"Conversations are kept for {now.retain or 'ever'}.\n")
     print_table(
@@ -139,15 +143,3 @@ def _import(name: str) -> Memory:
     if not isinstance(memory, Memory):
         raise InvalidInput(f"--app {name} is a {type(found).__name__}, not a Memory.")
     return memory
-
-
-class _OneSafeLine(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(" ".join(super().format(record).split()))
-
-
-def _log_to_terminal() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_OneSafeLine("%(asctime)s %(message)s"))
-    if not (logger := logging.getLogger("lastspoke")).hasHandlers():
-        logger.addHandler(handler)

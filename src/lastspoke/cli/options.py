@@ -25,8 +25,7 @@ class Target:
             self.url,
             namespace="default" if self.namespace is None else self.namespace,
             embedder=None if keywords_only else DEFAULT_EMBEDDER,
-            background=False,
-            **options,
+            **{"background": False, **options},
         )
 
     def existing(self, *, keywords_only: bool = True) -> Memory:

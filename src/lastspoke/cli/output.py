@@ -1,6 +1,7 @@
 """Prints tables and JSON. Stored text passes through `printable`, and is never read as markup."""
 
 import json
+import logging
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime, timedelta
 
@@ -89,13 +90,15 @@ def message_json(message: Message) -> Json:
         "interrupted",
         "metadata",
         "origin",
+        "agent",
     )
     parts = [codec.encode_part(part) for part in message.parts]
     return {name: getattr(message, name) for name in names} | {"parts": parts}
 
 
 def speaker(message: Message) -> str:
-    return f"{message.role} ({message.name})" if message.name else message.role
+    name = message.name or (message.role == "assistant" and message.agent)
+    return f"{message.role} ({name})" if name else message.role
 
 
 def print_context(context: Context) -> None:
@@ -119,3 +122,15 @@ def _print_pieces(pieces: Sequence[Explained]) -> None:
         (each.layer, each.tokens, each.source, preview(each.text), each.reason) for each in pieces
     ]
     print_table(("layer", "tokens", "source", "text", "reason"), rows, empty="Nothing.")
+
+
+class _OneSafeLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(" ".join(super().format(record).split()))
+
+
+def log_to_terminal() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneSafeLine("%(asctime)s %(message)s"))
+    if not (logger := logging.getLogger("lastspoke")).hasHandlers():
+        logger.addHandler(handler)

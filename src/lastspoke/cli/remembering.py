@@ -143,7 +143,7 @@ def _what_to_forget(
 
 def _confirmed(question: str) -> bool:
     say(question)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return bool(sys.stdin) and sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _keeper(memory: Memory, user: str | None, notebook: str | None) -> NoteKeeper:

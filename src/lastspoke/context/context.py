@@ -7,9 +7,9 @@ from typing import Any
 
 from lastspoke.context import edits
 from lastspoke.context.dialogue import dialogue_piece
-from lastspoke.context.draft import Draft
+from lastspoke.context.draft import Budget, Draft
 from lastspoke.context.explanation import Explanation, explain
-from lastspoke.context.piece import DIALOGUE, to_messages
+from lastspoke.context.piece import DIALOGUE, message_piece, to_messages
 from lastspoke.context.repair import is_empty, to_request
 from lastspoke.errors import InvalidInput
 from lastspoke.formats import anthropic, gemini, openai_chat, responses
@@ -17,6 +17,9 @@ from lastspoke.formats.common import Request, sendable
 from lastspoke.formats.read import MessageLike, read_messages
 from lastspoke.limits import Limits, check_optional_count, check_type
 from lastspoke.messages.message import Message
+from lastspoke.messages.tokens import estimate_tokens
+
+_NO_BUDGET = 2**62
 
 
 class Context:
@@ -28,6 +31,20 @@ class Context:
 
     def __init__(self, draft: Draft, limits: Limits) -> None:
         self._draft, self._limits = draft, limits
+
+    @classmethod
+    def of(cls, messages: "Context | MessageLike") -> "Context":
+        """Messages that belong to no conversation, with no budget. Plain text is the user's."""
+        if isinstance(messages, Context):
+            return messages
+        limits, count = Limits(), estimate_tokens
+        pieces = [
+            message_piece("system", message, count, "the system prompt")
+            if at == 0 and message.role == "system"
+            else dialogue_piece("added", message, _NO_BUDGET, count)
+            for at, message in enumerate(read_messages(messages, limits, role="user"))
+        ]
+        return cls(Draft(pieces, [], True, Budget(_NO_BUDGET, count)), limits)
 
     def __repr__(self) -> str:
         return f"<Context of {self.tokens} tokens>"

@@ -56,7 +56,7 @@ def read_dialogue(
             if record.turn == turn.number and record.in_turn and message.seq not in input_seqs:
                 own.insert(0, message)
             continue
-        seeking_input &= message.role != "user" and (bool(past) or not _is_reply(message))
+        seeking_input &= message.role != "user" and (bool(past) or not is_reply(message))
         past.append((record, dialogue_piece("window", message, budget, count)))
         tokens += past[-1][1].tokens
         # On to the start of the exchange, within reason, as the window may show it squeezed.
@@ -95,7 +95,7 @@ def dialogue_piece(layer: Layer, message: Message, budget: int, count: Counter) 
     )
 
 
-def _is_reply(message: Message) -> bool:
+def is_reply(message: Message) -> bool:
     return message.role == "assistant" and not message.tool_calls and bool(message.text.strip())
 
 
@@ -105,4 +105,4 @@ def _after_last(messages: Sequence[Message], *roles: Role) -> int:
 
 def _start_of_unanswered(messages: Sequence[Message]) -> int:
     spoken = [message for message in messages if message.role != "system"]
-    return -1 if spoken and _is_reply(spoken[-1]) else _after_last(messages, "user") - 1
+    return -1 if spoken and is_reply(spoken[-1]) else _after_last(messages, "user") - 1

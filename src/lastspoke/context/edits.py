@@ -80,11 +80,13 @@ def merge(draft: Draft, other: Draft) -> Draft:
             "merged from another context"
         )
         for piece in other.pieces
-        if piece.layer in DIALOGUE and _identity(piece.message) not in known
+        if piece.layer in DIALOGUE
+        and not is_instruction(piece)
+        and _identity(piece.message) not in known
     ]
     if not new:
         return draft
-    front = [piece for piece in draft.pieces if piece.layer not in (*DIALOGUE, *BESIDE_INPUT)]
+    front = [p for p in draft.pieces if p.in_system or p.layer not in (*DIALOGUE, *BESIDE_INPUT)]
     rounds = heapq.merge(_timed(draft.pieces[len(front) :]), _timed(new), key=lambda pair: pair[0])
     pieces = front + [piece for _, each in rounds for piece in each]
     return replace(draft, pieces=pieces).without_reasoning()
@@ -104,8 +106,10 @@ def _timed(pieces: Sequence[Piece]) -> list[tuple[float, list[Piece]]]:
     for each in find_rounds(pieces):
         carried += (pieces[at] for at in each.indexes)
         if carried[-1].layer not in BESIDE_INPUT:
-            time = pieces[each.said[0]].message.created_at
-            timed.append((time.timestamp() if time else math.inf, carried))
+            first = pieces[each.said[0]]
+            time = first.message.created_at
+            unstored = -math.inf if first.layer == "handoff" else math.inf  # which stays in place
+            timed.append((time.timestamp() if time else unstored, carried))
             carried = []
     return [*timed, (math.inf, carried)]
 
@@ -162,6 +166,7 @@ def _expendable(pieces: Sequence[Piece], *, for_tokens: bool) -> list[list[int]]
         *reversed(whole(exchanges["examples"])),
         *latest,
         *block("extra"),
+        *block("state"),
         *block("briefing"),
         *(reminders if for_tokens else ()),
         *current,

@@ -1,34 +1,39 @@
 """Shares a budget among the layers.
 
 The system prompt, tool schemas and input come first and are never dropped. Then, in order: room
-for the turn so far, the briefing, examples, the summary, `extra`, room for recall, and the window.
+for the turn so far, the briefing, examples, the summary, the state, `extra`, room for recall, and
+the window.
 Recall gets a fixed allowance whether or not it uses it, so that what it finds never moves the
 window's cut.
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from lastspoke.context.clip import SMALLEST_CLIP, clip_text, squeeze_turn
 from lastspoke.context.dialogue import Dialogue, dialogue_piece
 from lastspoke.context.draft import PROMPT_CHANGED, Budget, Draft, drop_reasoning
-from lastspoke.context.piece import Layer, Piece, line_piece, message_piece, opening_piece, total
+from lastspoke.context.front import Front
+from lastspoke.context.piece import (
+    INSTRUCTIONS,
+    Layer,
+    Piece,
+    line_piece,
+    message_piece,
+    opening_piece,
+    total,
+)
 from lastspoke.context.quotes import Quote, Summary
 from lastspoke.context.window import Window, fill_window
 from lastspoke.messages import blocks
-from lastspoke.messages.message import Message, Place, has_reasoning, say, speech
-from lastspoke.messages.tokens import JOIN_TOKENS
+from lastspoke.messages.message import Place, has_reasoning, say, speech
+from lastspoke.messages.parts import Json
+from lastspoke.messages.tokens import JOIN_TOKENS, Counter
 
 RECALL_TOKENS = 1000
-
-
-class Front(NamedTuple):
-    """What a conversation froze when it began."""
-
-    system: str
-    briefing: Sequence[Quote]
-    examples: Sequence[Message]
+STATE, USER_STATE = "state", "user_state"
 
 
 class _Plan(NamedTuple):
@@ -54,6 +59,7 @@ class Layout:
         budget: Budget,
         *,
         searches: bool,
+        states: Mapping[str, Json],
         summaries: Sequence[Summary | None] = (None,),
     ) -> None:
         """Takes the first of `summaries` that leaves room for all talk after it, or the last."""
@@ -70,6 +76,8 @@ class Layout:
         self._examples = [
             dialogue_piece("examples", each, budget.tokens, budget.count) for each in front.examples
         ]
+        self._states, self._handoff_seq = states, front.carried.handoff_seq
+        self._handoff = [_handoff_piece(front, budget.count)] if self._handoff_seq else []
         self._room = budget.tokens - total(budget.tool_pieces) - total(self._system)
         for summary in summaries:
             self.summary = summary
@@ -92,14 +100,24 @@ class Layout:
             if seq in asked or (seq >= window.first_seq and seq not in window.squeezed)
         }
 
-    def finish(self, best_first: Sequence[Quote], notes: Sequence[Piece] = ()) -> Draft:
+    @property
+    def sources(self) -> set[str]:
+        return {piece.source for piece in self._plan.pieces if piece.message.seq}
+
+    def finish(
+        self, best_first: Sequence[Quote], notes: Sequence[Piece] = (), *, in_system: bool = False
+    ) -> Draft:
         """Adds the recalled lines that fit, in time order. `notes` say what else was left out."""
         plan = self._plan
         order = {each.source: (each.time, each.said_at or ()) for each in best_first}
         candidates = [self._line("recall", each) for each in best_first]
         kept, dropped = self._block("recall", candidates, plan.recall_room)
         kept[1:] = sorted(kept[1:], key=lambda piece: order[piece.source])
-        pieces = plan.before_recall + kept + plan.after_recall
+        at = len(plan.before_recall)
+        if in_system:
+            at = sum(piece.layer in INSTRUCTIONS for piece in plan.before_recall)
+            kept = [replace(each, message=say("system", each.message.text)) for each in kept]
+        pieces = [*plan.pieces[:at], *kept, *plan.pieces[at:]]
         left_out = [*plan.left_out, *dropped, *notes]
         return Draft(pieces, left_out, self._dialogue.wants_reply, self._budget)
 
@@ -120,6 +138,8 @@ class Layout:
     def _share(self, turn: list[Piece], room: int) -> _Plan:
         held = min(total(turn), room // 2)
         room -= held
+        handoff = self._handoff if total(self._handoff) <= room else []
+        room -= total(handoff)
 
         briefing, left_out = self._briefing_lines(min(room, self._room // 3))
         room -= total(briefing)
@@ -131,6 +151,9 @@ class Layout:
         left_out += dropped
         room -= total(summary)
 
+        state, dropped = self._state_lines(min(room, steady // 3))
+        left_out += dropped
+        room -= total(state)
         extra, dropped = self._block("extra", self._extra_lines(room), room)
         left_out += dropped
         room -= total(extra)
@@ -149,16 +172,15 @@ class Layout:
             start=self.summary.window_seq if self.summary and summary else 0,
         )
         inputs = self._dialogue.input
+        earlier, current = [*window.pieces, *inputs[:-1]], [*inputs[-1:], *turn]
+        if handoff:
+            seq = self._handoff_seq or 0
+            among = current if current and 0 < current[0].message.seq <= seq else earlier
+            last = max((n for n, p in enumerate(among, 1) if 0 < p.message.seq <= seq), default=0)
+            among[last:last] = handoff
         return _Plan(
-            before_recall=[
-                *self._system,
-                *briefing,
-                *examples,
-                *summary,
-                *window.pieces,
-                *inputs[:-1],
-            ],
-            after_recall=[*extra, *inputs[-1:], *turn],
+            before_recall=[*self._system, *briefing, *examples, *summary, *earlier],
+            after_recall=[*state, *extra, *current],
             left_out=left_out + window.left_out + dropped,
             recall_room=recall_room,
             window=window,
@@ -184,6 +206,24 @@ class Layout:
         return self._block(
             "summary", [line_piece("summary", text, self._count, source, reason)], room
         )
+
+    def _state_lines(self, room: int) -> tuple[list[Piece], list[Piece]]:
+        """A line for each field. If they do not all fit, the longest are clipped."""
+        whole = [
+            (source, f"- {blocks.quote(prefix + name)[1:-1]}: {blocks.quote_json(value)}")
+            for source, prefix in ((USER_STATE, "user."), (STATE, ""))
+            for name, value in self._states.get(source, {}).items()
+        ]
+        if not whole:
+            return [], []
+        space, lines = room - opening_piece("state", self._count).tokens, {}
+        for n, (source, text) in enumerate(sorted(whole, key=lambda pair: len(pair[1]))):
+            share = max(space // (len(whole) - n) - JOIN_TOKENS, SMALLEST_CLIP)
+            short = clip_text(text, share, self._count)
+            reason = "a field of the state" + ("" if short == text else "; clipped to fit")
+            lines[source, text] = line_piece("state", short, self._count, source, reason)
+            space -= lines[source, text].tokens
+        return self._block("state", [lines[each] for each in whole], room)
 
     def _leading_examples(self, room: int) -> list[Piece]:
         """As many whole examples as fit. Each begins with a user message."""
@@ -237,3 +277,9 @@ class Layout:
         return plan._replace(
             after_recall=drop_reasoning(plan.after_recall, self._count, PROMPT_CHANGED, stale)
         )
+
+
+def _handoff_piece(front: Front, count: Counter) -> Piece:
+    text = f"Here the conversation was handed over to you, {blocks.quote(front.agent or '')}."
+    piece = message_piece("handoff", say("system", text), count, "marks where this agent took over")
+    return replace(piece, source="lastspoke")

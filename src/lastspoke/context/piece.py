@@ -19,6 +19,7 @@ Layer: TypeAlias = Literal[
     "handoff",
     "window",
     "recall",
+    "state",
     "extra",
     "input",
     "turn",
@@ -28,13 +29,14 @@ Layer: TypeAlias = Literal[
 
 INSTRUCTIONS: tuple[Layer, ...] = ("system", "briefing")
 DIALOGUE: tuple[Layer, ...] = ("handoff", "window", "input", "turn", "added")
-BESIDE_INPUT: tuple[Layer, ...] = ("recall", "extra")
+BESIDE_INPUT: tuple[Layer, ...] = ("recall", "state", "extra")
 
 # The pieces of these layers are lines of one block, whose first line is its opening.
 _BLOCKS = {
     "briefing": blocks.BRIEFING,
     "summary": blocks.SUMMARY,
     "recall": blocks.MEMORY,
+    "state": blocks.STATE,
     "extra": blocks.EXTRA,
 }
 
@@ -53,6 +55,11 @@ class Piece:
         noted = not note or note in self.reason
         reason = self.reason if noted else f"{self.reason}; {note}"
         return Piece(self.layer, message, message_tokens(message, count), self.source, reason)
+
+    @property
+    def in_system(self) -> bool:
+        """Whether it goes into the one system message."""
+        return self.layer in INSTRUCTIONS or (self.layer, self.message.role) == ("recall", "system")
 
     def because(self, reason: str) -> "Piece":
         return replace(self, reason=reason)
@@ -90,12 +97,12 @@ def to_messages(pieces: Sequence[Piece]) -> list[Message]:
     system: list[str] = []
     carried: tuple[Text, ...] = ()
     messages: list[Message] = []
-    for layer, group in groupby(pieces, key=lambda piece: piece.layer):
+    for (layer, in_system), group in groupby(pieces, key=lambda p: (p.layer, p.in_system)):
         run = [piece.message for piece in group]
         if layer in _BLOCKS:
             text = "\n".join([*(message.text for message in run), _BLOCKS[layer].closing])
             run = [say(_role(layer), text)]
-        if layer in INSTRUCTIONS:
+        if in_system:
             system += (message.text for message in run)
         elif layer in BESIDE_INPUT:
             carried += (Text(run[0].text),)

@@ -36,11 +36,10 @@ class Summary(NamedTuple):
     at_once: bool  # adopted even while the one before it leaves room
 
 
-def quote(record: Record, text: str, reason: str) -> Quote:
-    message = record.message
+def quote(message: Message, text: str, reason: str, said_at: Place | None = None) -> Quote:
     assert message.created_at is not None
     line = f"- {message.created_at.date()} {speaker(message)}: {blocks.quote(text)}"
-    return Quote(line, message.created_at.timestamp(), source_of(message), reason, record.said_at)
+    return Quote(line, message.created_at.timestamp(), source_of(message), reason, said_at)
 
 
 def quote_note(note: Note, text: str, reason: str, notebook: str | None = None) -> Quote:
@@ -66,7 +65,8 @@ def latest_words(newest_first: Iterable[Record]) -> list[Quote]:
     for record in newest_first:
         distinct.setdefault(_shorten(speech(record.message), _LINE_CHARS), record)
     reason = "among the user's latest words"
-    return _within_cap(quote(record, text, reason) for text, record in distinct.items())[::-1]
+    quotes = (quote(each.message, text, reason, each.said_at) for text, each in distinct.items())
+    return _within_cap(quotes)[::-1]
 
 
 def briefing_text(quotes: Sequence[Quote]) -> str:

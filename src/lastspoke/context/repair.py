@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from lastspoke.context.piece import INSTRUCTIONS, Piece, to_messages
+from lastspoke.context.piece import Piece, to_messages
 from lastspoke.context.rounds import Round, find_rounds
 from lastspoke.formats.common import Request, stand_in
 from lastspoke.formats.tools import Tool
@@ -31,9 +31,9 @@ def repair(
 ) -> Repaired:
     """`declared` names the tools in the request, whose calls must go on matching them."""
     repairer = _Repairer(count, declared)
-    instructions = [piece for piece in pieces if piece.layer in INSTRUCTIONS]
+    instructions = [piece for piece in pieces if piece.in_system]
     examples = repairer.dialogue([piece for piece in pieces if piece.layer == "examples"])
-    rest = repairer.dialogue([p for p in pieces if p.layer not in (*INSTRUCTIONS, "examples")])
+    rest = repairer.dialogue([p for p in pieces if not p.in_system and p.layer != "examples"])
     if examples and examples[-1].message.role != "assistant":
         ending = say("assistant", "[End of the examples.]")
         examples.append(repairer.insert(ending, "keeps the examples apart from what follows"))

@@ -1,11 +1,15 @@
 """Finds which result answers which call, so that nothing ever parts them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from lastspoke.context.piece import Piece
 from lastspoke.messages.message import Message
 from lastspoke.messages.parts import ToolCall, ToolResult
+
+
+class HasMessage(Protocol):
+    @property
+    def message(self) -> Message: ...
 
 
 class Round(NamedTuple):
@@ -22,7 +26,7 @@ class Round(NamedTuple):
         return sorted(self.said + [at for at in self.results if at is not None])
 
 
-def find_rounds(pieces: Sequence[Piece]) -> list[Round]:
+def find_rounds(pieces: Sequence[HasMessage]) -> list[Round]:
     answers = _pair([piece.message for piece in pieces])
     paired = {at for results in answers.values() for at in results}
     rounds: list[Round] = []
@@ -37,7 +41,7 @@ def find_rounds(pieces: Sequence[Piece]) -> list[Round]:
     return rounds
 
 
-def _continues(last: Round, at: int, pieces: Sequence[Piece]) -> bool:
+def _continues(last: Round, at: int, pieces: Sequence[HasMessage]) -> bool:
     """Frameworks log one reply as several items, and may speak while a tool is running."""
     message = pieces[at].message
     if last.said[-1] != at - 1 or not message.role == pieces[at - 1].message.role == "assistant":
@@ -45,12 +49,20 @@ def _continues(last: Round, at: int, pieces: Sequence[Piece]) -> bool:
     return not last.results or any(last.results) or not message.text
 
 
-def unanswered_calls(messages: Sequence[Message]) -> list[ToolCall]:
+class MadeCall(NamedTuple):
+    call: ToolCall
+    seq: int
+    position: int  # among its message's calls
+    result: Message | None
+
+
+def made_calls(messages: Sequence[Message]) -> list[MadeCall]:
     return [
-        call
+        MadeCall(
+            call, messages[at].seq, n, None if results[n] is None else messages[results[n] or 0]
+        )
         for at, results in _pair(messages).items()
-        for call, result in zip(messages[at].tool_calls, results, strict=True)
-        if result is None
+        for n, call in enumerate(messages[at].tool_calls)
     ]
 
 

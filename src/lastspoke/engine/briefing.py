@@ -6,12 +6,14 @@ from lastspoke.store.dialect import Transaction
 from lastspoke.store.owners import OwnerKey
 
 
-def read_briefing(tx: Transaction, user: OwnerKey) -> list[Quote]:
+def read_briefing(tx: Transaction, user: OwnerKey, *, outside: int = 0) -> list[Quote]:
+    """`outside` is the conversation that it is for, if that has words of its own already."""
     if (owner := owners.find(tx, user)) is None:
         return []
     version = profiles.latest(tx, owner.id)
     profile = version and quote_profile(version.text, version.number)
-    places = entries.latest_unfolded(tx, owner.id, 3 * BRIEFING_LINES)  # some may be repeats
+    wanted = 3 * BRIEFING_LINES  # some may be repeats
+    places = entries.latest_unfolded(tx, owner.id, wanted, outside=outside)
     records = log.by_place(tx, owner.id, places)
     return [
         *([profile] if profile else []),

@@ -4,25 +4,28 @@ import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lastspoke.context.layout import STATE, USER_STATE
 from lastspoke.engine import writing
 from lastspoke.engine.leases import Lease, busy
 from lastspoke.engine.pending import Pending
-from lastspoke.errors import Conflict, TurnLost
+from lastspoke.engine.scope import Scope
+from lastspoke.engine.states import Held, start
+from lastspoke.errors import Conflict, NotFound, TurnLost
 from lastspoke.messages import codec
-from lastspoke.messages.message import Message
-from lastspoke.store import conversations, log, owners, turns
+from lastspoke.messages.message import Message, Place
+from lastspoke.store import conversations, log, owners, states, turns
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
+from lastspoke.store.states import OF_USER, Origin
 from lastspoke.store.turns import TurnRow
 
 
 class Attempt(NamedTuple):
-    input: Sequence[Pending]
+    input: Sequence[Pending] | None  # None is for the conversation's latest turn, whatever it was
     key: str | None
     wait: float
     lease: float
     preempt: bool
-    learn: bool
 
 
 class Entered(NamedTuple):
@@ -31,52 +34,77 @@ class Entered(NamedTuple):
     written: list[Message]
     resumed: bool
     lease: Lease | None  # None if the turn is finished
+    agent: str | None
+    states: dict[str, Held]
 
 
-def enter(attempt: Attempt, tx: Transaction, row: Row) -> Entered:
-    digest = _digest(attempt.input)
+def enter(scope: Scope, attempt: Attempt, tx: Transaction, row: Row) -> Entered:
     turn = _earlier(attempt, tx, row)
-    if turn and turn.input_digest not in (digest, None):  # None once its input is forgotten
-        raise Conflict(
-            "This turn's key or message id is already used for other input in this conversation. "
-            "Use a new one for new input."
-        )
     if turn and turn.answer_seq:
-        return Entered(row.key, turn, _written(tx, row, turn), resumed=False, lease=None)
+        held = _states(scope, tx, row, turn.answer_seq)
+        return Entered(row.key, turn, _written(tx, row, turn), False, None, row.agent, held)
     if turn and turn.number != row.last_turn:
         raise TurnLost("A newer turn has begun, so this one cannot be resumed. Give a new key.")
     if row.holder and not attempt.preempt:
         raise busy(row.id, attempt.wait)
 
-    lease = Lease(row.key, owners.new_token(), attempt.lease)
+    lease, resumed = Lease(row.key, owners.new_token(), attempt.lease), turn is not None
+    held = _states(scope, tx, row, None)
     if turn:
-        entered = Entered(row.key, turn, _written(tx, row, turn), resumed=True, lease=lease)
+        written = _written(tx, row, turn)
     else:
-        first_seq = row.last_seq + 1
+        first_seq, input = row.last_seq + 1, attempt.input or ()
         row.last_turn += 1
-        written = writing.append(tx, row, attempt.input, learn=attempt.learn, in_turn=True)
+        written = writing.append(tx, row, input, learn=scope.opening.learn, in_turn=True)
         if row.last_seq < first_seq:  # no message was stored, so nothing saved the row
             writing.reopen(tx, row)
         seqs = [message.seq for message in written]
-        turn = TurnRow(row.last_turn, digest, first_seq, None, row.last_front, seqs, {})
+        turn = TurnRow(row.last_turn, _digest(input), first_seq, None, row.last_front, seqs, {})
         turns.insert(tx, row, attempt.key, turn)
-        entered = Entered(row.key, turn, written, resumed=False, lease=lease)
     conversations.take_lease(tx, row, lease.token, lease.seconds)
-    return entered
+    return Entered(row.key, turn, written, resumed, lease, row.agent, held)
 
 
 def _earlier(attempt: Attempt, tx: Transaction, row: Row) -> TurnRow | None:
     """The turn that this is a retry of: found by its key or, with none, by the id of its input."""
+    if attempt.input is None:
+        if (latest := turns.latest(tx, row)) is None:
+            raise NotFound(f"Conversation {row.id!r} has no turn to resume. Begin one with turn().")
+        return latest
     if attempt.key:
-        return turns.by_key(tx, row, attempt.key)
-    id = attempt.input[-1].message.id if attempt.input else ""
-    stored = log.by_id(tx, row, [id]).get(id) if id else None
-    return turns.by_input(tx, row, stored.record.message.seq) if stored else None
+        turn = turns.by_key(tx, row, attempt.key)
+    else:
+        id = attempt.input[-1].message.id if attempt.input else ""
+        stored = log.by_id(tx, row, [id]).get(id) if id else None
+        turn = turns.by_input(tx, row, stored.record.message.seq) if stored else None
+    if turn and turn.input_digest not in (_digest(attempt.input), None):  # None once forgotten
+        raise Conflict(
+            "This turn's key or message id is already used for other input in this conversation. "
+            "Use a new one for new input."
+        )
+    return turn
+
+
+def _states(scope: Scope, tx: Transaction, row: Row, answer_seq: int | None) -> dict[str, Held]:
+    """A finished turn has the conversation's state as it left it."""
+    held, of_user = {}, (row.owner, OF_USER)
+    if shape := scope.opening.state:
+        stored = (
+            states.latest(tx, row.key, at_seq=answer_seq)
+            if answer_seq
+            else start(tx, row.key, shape, Origin(row.number, row.last_seq))
+        )
+        held[STATE] = Held(row.key, shape, stored)
+    if shape := scope.opening.user_state:
+        held[USER_STATE] = Held(of_user, shape, start(tx, of_user, shape, Origin()))
+    return held
 
 
 def _written(tx: Transaction, row: Row, turn: TurnRow) -> list[Message]:
+    earlier = [Place(row.number, seq) for seq in turn.input_seqs if seq < turn.first_seq]
+    found = log.by_place(tx, row.owner, earlier)
     records = log.between(tx, row, turn.first_seq, turn.answer_seq or row.last_seq)
-    return [
+    return [found[place].message for place in earlier if place in found] + [
         record.message
         for record in records
         if record.in_turn or record.message.seq == turn.answer_seq

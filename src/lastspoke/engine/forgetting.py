@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from lastspoke.context.quotes import Quote, quote_profile
+from lastspoke.engine import undoing
 from lastspoke.learning import notes as note_rules
 from lastspoke.learning.reflection import note_text
 from lastspoke.learning.study import quiet_at
@@ -15,6 +16,7 @@ from lastspoke.messages.message import Place
 from lastspoke.store import (
     conversations,
     erasure,
+    fronts,
     log,
     notes,
     owners,
@@ -26,7 +28,7 @@ from lastspoke.store import (
 )
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
-from lastspoke.store.notes import Stated
+from lastspoke.store.notes import BY_A_TURN, Stated, Statement
 from lastspoke.store.work import JobKey
 
 
@@ -38,6 +40,13 @@ def forget_user(tx: Transaction, owner: int) -> None:
 def forget_conversation(tx: Transaction, row: Row) -> None:
     """What it holds only as a copy stays where it was first said."""
     _delete_messages(tx, row.owner, erasure.copies(tx, row.owner, row.number, None))
+    undoing.undo_conversation(tx, row)
+    expire_conversation(tx, row)
+
+
+def expire_conversation(tx: Transaction, row: Row) -> None:
+    """Spares what other conversations have copied, which has their time, and the user's state."""
+    erasure.promote_copies(tx, row)
     _unlearn(tx, row, lambda after, through: True)
     erasure.delete_conversation(tx, row)
 
@@ -61,15 +70,16 @@ def forget_note(tx: Transaction, owner: int, id: str) -> bool:
         if stated.statement.source and stated.statement.source.owner == owner:
             strike_from_reflection(tx, stated)
     note_rules.remove(tx, owner, note)
-    conversations.edit_briefings(tx, owner, lambda line: None if line.note == id else line)
+    fronts.edit_briefings(tx, owner, lambda line: None if line.note == id else line)
     _void(tx, owner)
     return True
 
 
 def strike_from_reflection(tx: Transaction, stated: Stated) -> None:
-    """Takes a learning out of the stored result that gave it, under that user's lock."""
+    """Takes a learning out of the stored result that gave it, for good, under that user's lock."""
     text, source = stated.statement.text, stated.statement.source
     assert source is not None
+    erasure.keep_from_models(tx, source[:2], [seq for seq, _ in stated.statement.cites])
 
     def is_it(value: Any) -> bool:
         learned = value.get("text") if isinstance(value, dict) else None
@@ -100,10 +110,12 @@ def _delete_messages(tx: Transaction, owner: int, places: Sequence[Place]) -> No
     for number, group in groupby(sorted(places), key=lambda place: place.conversation):
         row, seqs = conversations.by_number(tx, owner, number), [place.seq for place in group]
         assert row is not None
+        gone = log.every_version(tx, row, seqs)
         touched = erasure.delete_messages(tx, row, seqs) | turns.with_inputs(tx, row, seqs)
         for turn in touched:
             erasure.clear_turn(tx, row, turn)
-        last = turns.by_number(tx, row, row.last_turn)
+        undoing.undo_messages(tx, row, touched, gone)
+        last = turns.latest(tx, row)
         if last and last.number in touched and last.answer_seq is None:
             # Resumed without its steps and results, it would do their work again.
             row.last_turn += 1
@@ -119,12 +131,15 @@ def _unlearn(tx: Transaction, row: Row, covers: Callable[[int, int], bool]) -> N
         each for each in reflections.of(tx, row.key) if covers(each.after_seq, each.through_seq)
     ]
     numbers = [each.number for each in read]
-    made = [
-        each
-        for each in notes.statements_from(tx, *row.key)
-        if each.statement.source and each.statement.source.reflection in numbers
-    ]
-    reworded = _withdraw(tx, made)
+
+    def drew_on_it(statement: Statement) -> bool:
+        assert statement.source is not None
+        if statement.source.reflection != BY_A_TURN:
+            return statement.source.reflection in numbers
+        return any(covers(seq - 1, seq) for seq, _ in statement.cites or [(0, "")])
+
+    made = notes.statements_from(tx, *row.key)
+    reworded = _withdraw(tx, [each for each in made if drew_on_it(each.statement)])
     reflections.delete(tx, row.key, numbers)
     if read:
         relearn(tx, row, work.REFLECT, min(each.after_seq for each in read))
@@ -135,7 +150,7 @@ def _unlearn(tx: Transaction, row: Row, covers: Callable[[int, int], bool]) -> N
             return None if covers(line.said_at.seq - 1, line.said_at.seq) else line
         return None if line.note in reworded else fallbacks.get(line.profile or 0, line)
 
-    conversations.edit_briefings(tx, row.owner, edit)
+    fronts.edit_briefings(tx, row.owner, edit)
     _void(tx, row.owner)
 
 
@@ -184,3 +199,4 @@ def _roll_back_profile(
 def _void(tx: Transaction, owner: int) -> None:
     owners.new_epoch(tx, owner)
     erasure.clear_failures(tx, owner)
+    erasure.erase_recalled(tx, owner)

@@ -1,30 +1,42 @@
-"""Starts a conversation as a copy of another."""
+"""Starts a conversation as a copy of another, and brings back what was said in the copy."""
 
+import heapq
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from lastspoke.context.rounds import find_rounds
 from lastspoke.engine import writing
-from lastspoke.engine.pending import prepare
+from lastspoke.engine.pending import Pending, prepare
 from lastspoke.engine.scope import Scope
 from lastspoke.errors import Conflict
-from lastspoke.store import conversations, log, turns
+from lastspoke.messages.message import Message, Record
+from lastspoke.store import conversations, fronts, log, states, turns
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction
 
 
 def fork(source: Scope, target: Scope, at: str | None) -> None:
+    """Copies keep their seqs and turns' numbers, by which state and fronts are placed."""
     with source.transaction() as tx:
         row = source.require(source.lock(tx))
         if target.find(tx):
             raise Conflict(f"Conversation {target.id!r} exists already. Fork to a new id.")
-        last_seq = writing.find(tx, row, at).record.message.seq if at else row.last_seq
-        records = log.between(tx, row, 1, last_seq)
-        latest = turns.by_number(tx, row, row.last_turn)
-        if at is None and latest and latest.answer_seq is None:
-            records = [
-                each for each in records if not (each.in_turn and each.turn == latest.number)
-            ]
+        if at:
+            last_seq = writing.find(tx, row, at).record.message.seq
+            records = log.between(tx, row, 1, last_seq)
+            state = states.latest(tx, row.key, at_seq=last_seq)
+            front = fronts.in_force(tx, row.key, last_seq)
+        else:
+            last_seq, records, front = row.last_seq, _settled(tx, row), row.last_front
+            state, unfinished = states.latest(tx, row.key), _unfinished(tx, row)
+            while state and unfinished and state.origin.turn == unfinished:
+                state = states.by_number(tx, row.key, state.number - 1)
 
         copy = conversations.create(
             tx,
             row.owner,
             target.id,
-            conversations.read_front(tx, row, row.last_front),
             budget=row.budget,
             learn=bool(row.learn) and source.opening.learn,
             metadata=conversations.read_details(tx, row)[0],
@@ -32,10 +44,60 @@ def fork(source: Scope, target: Scope, at: str | None) -> None:
             retain=row.retain,
             forked_from=row.number,
         )
-        copy.last_turn = row.last_turn  # the copies keep their turns' numbers, which order them
+        fronts.copy(tx, row.key, copy.number, front)
+        states.copy(tx, row.key, copy.number, state.number if state else 0)
+        turns.copy_finished(tx, row, copy.number, last_seq)
         copies = []
         for record in records:
-            pending = prepare(record.message, None, learn=False)._replace(original=record.said_at)
+            copy.last_seq, pending = record.message.seq - 1, _copy_of(record)
             placed = writing.place(copy, pending, turn=record.turn, in_turn=record.in_turn)
             copies.append((placed, pending))
+        copy.last_seq, copy.last_turn, copy.last_front = last_seq, row.last_turn, front
+        copy.agent = fronts.read(tx, row.key, front).agent
         writing.insert(tx, copy, copies, learn=False)
+
+
+def merge(forks: Sequence[Scope], tx: Transaction, row: Row) -> list[Message]:
+    """Appends what the log lacks, by time, each call together with its results."""
+    known = log.places(tx, row, row.last_seq)
+    timelines = []
+    for scope in forks:
+        records = _settled(tx, scope.require(scope.find(tx)))
+        new = [r for r in records if r.said_at not in known and r.message.role != "system"]
+        known |= {record.said_at for record in new}
+        timelines.append([[new[at] for at in each.indexes] for each in find_rounds(new)])
+    merged = [record for each in heapq.merge(*timelines, key=_began) for record in each]
+
+    used = set(log.by_id(tx, row, {record.message.id for record in merged}))
+    copies = []
+    for record in merged:
+        if record.message.id in used:  # ids are unique only within a conversation
+            record = record._replace(message=replace(record.message, id=""))
+        used.add(record.message.id)
+        pending = _copy_of(record)
+        copies.append((writing.place(row, pending, turn=row.last_turn, in_turn=False), pending))
+    if not copies:
+        return []
+    writing.insert(tx, row, copies, learn=False)
+    return [each.message for each in log.between(tx, row, copies[0][0].message.seq, row.last_seq)]
+
+
+def _began(records: Sequence[Record]) -> datetime:
+    assert records[0].message.created_at is not None
+    return records[0].message.created_at
+
+
+def _copy_of(record: Record) -> Pending:
+    return prepare(record.message, None, learn=False)._replace(original=record.said_at)
+
+
+def _unfinished(tx: Transaction, row: Row) -> int | None:
+    turn = turns.latest(tx, row)
+    return turn.number if turn and turn.answer_seq is None else None
+
+
+def _settled(tx: Transaction, row: Row) -> list[Record]:
+    """The log, less any unfinished turn."""
+    unfinished = _unfinished(tx, row)
+    records = log.between(tx, row, 1, row.last_seq)
+    return [each for each in records if not (each.in_turn and each.turn == unfinished)]

@@ -1,16 +1,28 @@
 """Makes one user's conversations and notes another's, as when a guest signs in."""
 
-from itertools import count
+from itertools import count, pairwise
 
 from lastspoke.context.quotes import Quote
 from lastspoke.engine.forgetting import relearn
 from lastspoke.engine.leases import busy
 from lastspoke.learning import notes as note_rules
-from lastspoke.store import conversations, erasure, notes, owners, profiles, transfer, work
+from lastspoke.state.values import Values, same
+from lastspoke.store import (
+    conversations,
+    erasure,
+    fronts,
+    notes,
+    owners,
+    profiles,
+    states,
+    transfer,
+    work,
+)
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
 from lastspoke.store.notes import Statement
 from lastspoke.store.owners import OwnerKey
+from lastspoke.store.states import OF_USER
 from lastspoke.store.work import JobKey
 
 _ID_ROOM = 200  # so that a new id stays within the limit
@@ -43,8 +55,9 @@ def merge(tx: Transaction, user: OwnerKey, guest: OwnerKey, wait: float) -> dict
             return line._replace(said_at=place._replace(conversation=place.conversation + shift))
         return None if refold and line.profile else line
 
-    conversations.edit_briefings(tx, source, moved)
+    fronts.edit_briefings(tx, source, moved)
     transfer.move(tx, source, target, shift, entry_shift)
+    _take_state(tx, source, target)
     erasure.delete_owner(tx, source)
     _merge_repeats(tx, target)
     owners.new_epoch(tx, target)
@@ -69,6 +82,24 @@ def _keep_set_profile(tx: Transaction, owner: int) -> None:
         note_rules.add(tx, owner, "remembered", Statement(written[-1].text, written[-1].as_of))
 
 
+def _take_state(tx: Transaction, source: int, target: int) -> None:
+    """Replays the guest's changes, on the fields that the user has never changed."""
+    own = states.history(tx, (target, OF_USER))
+    taken = {name for old, new in pairwise(own) for name in _changed(old.values, new.values)}
+    latest, before = own[-1] if own else None, None
+    for each in states.history(tx, (source, OF_USER)):
+        fields, hidden = latest.values if latest else ({}, ())
+        names = _changed(before, each.values) if before else each.values.fields.keys() - fields
+        if new := {name: each.values.fields[name] for name in sorted(names - taken)}:
+            values = Values(fields | new, sorted({*hidden, *each.values.hidden}))
+            latest = states.add(tx, (target, OF_USER), latest, values, each.origin)
+        before = each.values
+
+
+def _changed(old: Values, new: Values) -> set[str]:
+    return {name for name, value in new.fields.items() if not same(value, old.fields.get(name))}
+
+
 def _merge_repeats(tx: Transaction, owner: int) -> None:
     first: dict[str, str] = {}
     merged = set()
@@ -80,4 +111,4 @@ def _merge_repeats(tx: Transaction, owner: int) -> None:
             note_rules.remove(tx, owner, note, heir=kept)
             merged.add(note.id)
     if merged:
-        conversations.edit_briefings(tx, owner, lambda line: None if line.note in merged else line)
+        fronts.edit_briefings(tx, owner, lambda line: None if line.note in merged else line)

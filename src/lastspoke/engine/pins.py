@@ -36,11 +36,23 @@ class Pins:
         """The number of the turn's summary, 0 if it has none, and None until that is settled."""
         return self.data.get("summary")
 
-    def set_layout(self, summary: int, tool_tokens: int) -> None:
-        """The next summary is timed by how much of the budget the tools take."""
+    def set_layout(self, summary: int, overhead: int) -> None:
+        """The next summary is timed by how much of the budget the tools and the state take."""
         self.data.setdefault("summary", summary)
-        if tool_tokens:
-            self.data["tools"] = tool_tokens
+        if overhead:
+            self.data["overhead"] = overhead
+
+    @property
+    def states(self) -> dict[str, int] | None:
+        """The version of each state that the turn shows, and None until that is settled."""
+        return self.data.get("states")
+
+    def set_states(self, numbers: dict[str, int]) -> None:
+        self.data["states"] = numbers
+
+    def for_another_front(self) -> Json:
+        """Only what tells that the reasoning so far was for another prompt."""
+        return {"prompts": self.data["prompts"]} if "prompts" in self.data else {}
 
     def check_reasoning(self, draft: Draft, last_seq: int) -> Draft:
         """Drops the reasoning that was produced under another prompt than this draft's.

@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lastspoke.context.dialogue import InTurn, read_dialogue
 from lastspoke.context.draft import Budget, Draft
-from lastspoke.context.layout import Front, Layout
+from lastspoke.context.front import Front
+from lastspoke.context.layout import STATE, USER_STATE, Layout
 from lastspoke.context.piece import Piece, total
-from lastspoke.context.quotes import Summary
+from lastspoke.context.quotes import Quote, Summary
 from lastspoke.engine import recalling
 from lastspoke.engine.briefing import read_briefing
 from lastspoke.engine.pins import Pins
-from lastspoke.engine.recalling import Recalled
 from lastspoke.engine.scope import Scope
 from lastspoke.errors import InvalidInput, TurnLost
 from lastspoke.formats.plain import plain
@@ -23,8 +23,10 @@ from lastspoke.limits import Limits, check_optional_count, check_type
 from lastspoke.messages.message import Message, Place, Record, say
 from lastspoke.messages.parts import Json
 from lastspoke.operation import Operation
+from lastspoke.recall.hit import Hit
 from lastspoke.recall.query import Query
-from lastspoke.store import conversations, log, summaries, turns
+from lastspoke.state.values import Values
+from lastspoke.store import conversations, fronts, log, owners, states, summaries, turns
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
 
@@ -34,11 +36,27 @@ class Options(NamedTuple):
     extra: list[str]
     tools: list[Tool]
     budget: int | None
+    recall: list[Hit | str] | None  # in place of our own search
+    recall_in_system: bool
 
     @classmethod
     def read(
-        cls, limits: Limits, query: object, extra: object, tools: object, budget: object
+        cls,
+        limits: Limits,
+        query: object,
+        extra: object,
+        tools: object,
+        budget: object,
+        recall: object,
+        recall_in: object,
     ) -> "Options":
+        found: list[Any] | None = None
+        if recall is not None:
+            found = list(recall) if isinstance(recall, Iterable) else [None]
+            if isinstance(recall, str) or not all(isinstance(each, Hit | str) for each in found):
+                raise InvalidInput("recall must be a list of hits or texts.")
+        if recall_in not in ("input", "system"):
+            raise InvalidInput('recall_in must be "input" or "system".')
         if tools is not None and (
             isinstance(tools, str | Mapping) or not isinstance(tools, Iterable)
         ):
@@ -51,93 +69,154 @@ class Options(NamedTuple):
             extra=[message.text for message in read_messages(extra or (), limits, role="user")],
             tools=[tool for schema in schemas for tool in read_tools(schema)],
             budget=check_optional_count(budget, "budget", least=1),
+            recall=found,
+            recall_in_system=recall_in == "system",
         )
+
+
+class _Stored(NamedTuple):
+    """What a context takes from the database, beside the log and recall."""
+
+    front: Front
+    hidden: set[Place]
+    summaries: Sequence[Summary | None]
+    states: dict[str, Values]
 
 
 def draft_for_conversation(
     scope: Scope, given: Sequence[Message], options: Options
 ) -> Operation[Draft]:
     with scope.engine.database.read() as tx:
-        row = scope.find(tx)
-        stored = _read_front(tx, row, row.last_front) if row else None
-        choices = _summaries(tx, row, None) if row else [None]
+        if row := scope.find(tx):
+            front, first_seq, hidden = _read_front(tx, row, row.last_front)
+            choices = _summaries(tx, row, front, None)
+        owner = row.owner if row else getattr(owners.find(tx, scope.user), "id", 0)
+        keys = _state_keys(owner, row.number if row else -1)
+        values = {name: v.values for name, key in keys.items() if (v := states.latest(tx, key))}
+    for name, shape in ((STATE, scope.opening.state), (USER_STATE, scope.opening.user_state)):
+        if name not in values and (first := shape and shape.first()):
+            values[name] = first
     records: Iterable[Record]
-    if row and stored:
-        front, first_seq = stored
+    if row:
+        stored = _Stored(front, hidden, choices, values)
         records = _newest_first(scope, row, first_seq, row.last_seq, options)
     else:
         front, records = yield from _as_if_created(scope)
         if not records:
             system, taken = _or_leading_instructions(front.system, given)
             front, given = front._replace(system=system), given[taken:]
-    layout = _lay_out(scope, row, front, records, given, None, choices, options)
+        stored = _Stored(front, set(), [None], values)
+    layout = _lay_out(scope, row, stored, records, given, None, options)
     query, end = _query(layout, options), Place(row.number, row.last_seq) if row else None
-    notebooks = (row or scope.opening).notebooks
-    draft = _finish(layout, query, recalling.search(scope, notebooks, query, layout.shown, end))
-    # Only a turn can pin its recall, and reasoning is refused if the prompt before it has changed.
-    if any(piece.layer == "recall" for piece in draft.pieces):
-        return draft.without_reasoning("as recall is not pinned outside a turn")
+    if options.recall is None:
+        notebooks = (row or scope.opening).notebooks
+        found = recalling.search(scope, notebooks, query, layout.shown | stored.hidden, end)
+        quotes = recalling.to_quotes(query, found)
+    else:
+        quotes = recalling.quote_given(query, options.recall, layout.sources)
+    draft = _finish(layout, query, quotes, options)
+    # Only a turn can pin these, and reasoning is refused if the prompt before it has changed.
+    if any(piece.layer in ("recall", "state") for piece in draft.pieces):
+        return draft.without_reasoning("as recall and state are not pinned outside a turn")
     return draft
 
 
 def draft_for_turn(
-    scope: Scope, key: tuple[int, int], number: int, options: Options
-) -> tuple[Draft, Json | None]:
-    """The draft, and the turn's pins if they have changed. A finished turn stops at its answer."""
+    scope: Scope, key: tuple[int, int], number: int, options: Options, previews: dict[str, Values]
+) -> tuple[Draft, Json, Pins]:
+    """The draft, and the turn's pins before and after. A finished turn stops at its answer.
+
+    `previews` are changes to state that are not committed yet.
+    """
     with scope.engine.database.read() as tx:
         row = conversations.by_number(tx, *key)
         if row is None or (turn := turns.by_number(tx, row, number)) is None:
             raise TurnLost("This turn's conversation has been forgotten, or given to another user.")
         pins = Pins(turn.pins)
+        front, first_seq, hidden = _read_front(tx, row, turn.front)
         if pins.summary is None:
-            choices = _summaries(tx, row, min([turn.first_seq, *turn.input_seqs]))
+            choices = _summaries(tx, row, front, min([turn.first_seq, *turn.input_seqs]))
         else:
             choices = [_pinned_summary(tx, row, pins.summary, turn.first_seq)]
-        front, first_seq = _read_front(tx, row, turn.front)
+        values = _states_for_turn(tx, row, pins, turn.answer_seq and turn.first_seq, previews)
         places = [
             Place(row.number, seq) for seq in dict.fromkeys(turn.input_seqs) if seq >= first_seq
         ]
-        stored = log.by_place(tx, row.owner, places)
+        inputs = log.by_place(tx, row.owner, places)
     last_seq = turn.answer_seq - 1 if turn.answer_seq else row.last_seq
-    in_turn = InTurn(turn.number, [stored[place] for place in places if place in stored])
+    asked = front.carried.shown(inputs[place] for place in places if place in inputs)
     records = _newest_first(scope, row, first_seq, last_seq, options)
-    layout = _lay_out(scope, row, front, records, (), in_turn, choices, options)
+    stored = _Stored(front, hidden, choices, values)
+    layout = _lay_out(scope, row, stored, records, (), InTurn(turn.number, list(asked)), options)
 
-    query = _query(layout, options)
-    if (pinned := pins.recall(query.text)) is not None:
-        found = recalling.fetch(scope, row.owner, pinned, layout.shown)
+    query, shown = _query(layout, options), layout.shown | hidden
+    if options.recall is not None:
+        quotes = recalling.quote_given(query, options.recall, layout.sources)
+    elif (pinned := pins.recall(query.text)) is not None:
+        quotes = recalling.to_quotes(query, recalling.fetch(scope, row.owner, pinned, shown))
     else:
-        found = recalling.search(
-            scope, row.notebooks, query, layout.shown, Place(row.number, last_seq)
-        )
+        found = recalling.search(scope, row.notebooks, query, shown, Place(row.number, last_seq))
         pins.set_recall(query.text, found)
-    draft = pins.check_reasoning(_finish(layout, query, found), last_seq)
-    pins.set_layout(layout.summary.number if layout.summary else 0, total(draft.budget.tool_pieces))
-    return draft, None if pins.data == turn.pins else pins.data
+        quotes = recalling.to_quotes(query, found)
+    draft = pins.check_reasoning(_finish(layout, query, quotes, options), last_seq)
+    overhead = [*draft.budget.tool_pieces, *(p for p in draft.pieces if p.layer == "state")]
+    pins.set_layout(layout.summary.number if layout.summary else 0, total(overhead))
+    return draft, turn.pins, pins
+
+
+def state_numbers(tx: Transaction, row: Row) -> dict[str, int]:
+    latest = {name: states.latest(tx, key) for name, key in _state_keys(*row.key).items()}
+    return {name: version.number for name, version in latest.items() if version}
+
+
+def _state_keys(owner: int, conversation: int) -> dict[str, tuple[int, int]]:
+    return {STATE: (owner, conversation), USER_STATE: (owner, states.OF_USER)}
+
+
+def _states_for_turn(
+    tx: Transaction, row: Row, pins: Pins, at_seq: int | None, previews: dict[str, Values]
+) -> dict[str, Values]:
+    keys = _state_keys(*row.key)
+    if pins.states is not None:
+        pinned = {name: states.by_number(tx, keys[name], n) for name, n in pins.states.items()}
+        return {name: version.values for name, version in pinned.items() if version}
+    read = {
+        name: version
+        for name, key in keys.items()
+        if (version := states.latest(tx, key, at_seq=at_seq if name == STATE else None))
+    }
+    if not previews:
+        pins.set_states({name: version.number for name, version in read.items()})
+    return {name: version.values for name, version in read.items()} | previews
 
 
 def _lay_out(
     scope: Scope,
     row: Row | None,
-    front: Front,
+    stored: _Stored,
     newest_first: Iterable[Record],
     given: Sequence[Message],
     turn: InTurn | None,
-    choices: Sequence[Summary | None],
     options: Options,
 ) -> Layout:
     budget = Budget(
         options.budget or (row or scope.opening).budget, scope.engine.count, options.tools
     )
-    dialogue = read_dialogue(newest_first, given, turn, budget.tokens, budget.count)
+    records = stored.front.carried.shown(newest_first)
     return Layout(
-        front, dialogue, options.extra, budget, searches=bool(options.query), summaries=choices
+        stored.front,
+        read_dialogue(records, given, turn, budget.tokens, budget.count),
+        options.extra,
+        budget,
+        searches=bool(options.query or options.recall),
+        states={name: values.shown for name, values in stored.states.items()},
+        summaries=stored.summaries,
     )
 
 
-def _summaries(tx: Transaction, row: Row, before: int | None) -> list[Summary | None]:
+def _summaries(tx: Transaction, row: Row, front: Front, before: int | None) -> list[Summary | None]:
     """The one in use, which may be none, and the one prepared to follow it."""
-    newest = summaries.newest(tx, row, 2, before=before)
+    newest = summaries.newest(tx, row, 2, after=front.carried.hidden_seq, before=before)
     return [newest[-1]] if newest and newest[-1].at_once else [None, *newest][-2:]
 
 
@@ -162,14 +241,16 @@ def _as_if_created(scope: Scope) -> Operation[tuple[Front, list[Record]]]:
     return Front(system, briefing, scope.opening.examples), records[taken:][::-1]
 
 
-def _read_front(tx: Transaction, row: Row, number: int) -> tuple[Front, int]:
-    """The front, and the first seq that is not part of it."""
-    front = conversations.read_front(tx, row, number)
-    if front.system:
-        return front, 1
+def _read_front(tx: Transaction, row: Row, number: int) -> tuple[Front, int, set[Place]]:
+    """The front, the first seq that is shown after it, and what a handoff hides from recall."""
+    front = fronts.read(tx, row.key, number)
+    if hidden_seq := front.carried.hidden_seq:
+        return front, hidden_seq + 1, log.places(tx, row, hidden_seq)
+    if front.system or front.carried.handoff_seq:
+        return front, 1, set()
     opening = [record.message for record in log.leading_instructions(tx, row)]
     system, taken = _or_leading_instructions("", opening)
-    return front._replace(system=system), opening[taken - 1].seq + 1 if taken else 1
+    return front._replace(system=system), opening[taken - 1].seq + 1 if taken else 1, set()
 
 
 def _or_leading_instructions(system: str, messages: Iterable[Message]) -> tuple[str, int]:
@@ -198,11 +279,11 @@ def _query(layout: Layout, options: Options) -> Query:
     return Query.read(layout.query if options.query is None else options.query)
 
 
-def _finish(layout: Layout, query: Query, recalled: Recalled) -> Draft:
-    quotes, notes = recalling.to_quotes(query, recalled), []
-    if query.text.strip() and not quotes:
+def _finish(layout: Layout, query: Query, quotes: list[Quote], options: Options) -> Draft:
+    notes = []
+    if query.text.strip() and not quotes and options.recall is None:
         reason = (
             "nothing outside the window is relevant" if query.words else "nothing to search for"
         )
         notes.append(Piece("recall", say("user", ""), 0, "lastspoke", reason))
-    return layout.finish(quotes, notes)
+    return layout.finish(quotes, notes, in_system=options.recall_in_system)

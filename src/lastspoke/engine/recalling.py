@@ -1,14 +1,16 @@
 """Recall for a context: the user's messages and notes, and the conversation's notebooks."""
 
+import math
 from collections.abc import Collection, Sequence
 from itertools import zip_longest
 from typing import TypeAlias
 
 from lastspoke.context.quotes import Quote, quote, quote_note
 from lastspoke.engine.scope import Scope
+from lastspoke.messages import blocks
 from lastspoke.messages.message import Place
 from lastspoke.messages.note import Note
-from lastspoke.recall.hit import Found, Signals, passage, why
+from lastspoke.recall.hit import Found, Hit, Signals, passage, why
 from lastspoke.recall.query import Query
 from lastspoke.store import owners
 from lastspoke.store.owners import OwnerKey
@@ -66,11 +68,33 @@ def to_quotes(query: Query, recalled: Recalled) -> list[Quote]:
     return [each for rank in zip_longest(*ranked) for each in rank if each]
 
 
+def quote_given(query: Query, given: Sequence[Hit | str], shown: Collection[str]) -> list[Quote]:
+    """What the application's own search found, less the messages whose sources are `shown`."""
+    quotes = (_quote_given(query, each, n) for n, each in enumerate(given, 1))
+    return list({each.source: each for each in quotes if each.source not in shown}.values())
+
+
+def as_block(hits: Sequence[Hit]) -> str:
+    """Marked as memory, so that it is not learned again, and so that forgetting finds it."""
+    return blocks.MEMORY.around("\n".join(q.line for q in quote_given(Query.read(""), hits, ())))
+
+
+def _quote_given(query: Query, given: Hit | str, number: int) -> Quote:
+    if isinstance(given, Hit):
+        text = passage(query, given.text)
+        if given.note:
+            return quote_note(given.note, text, given.why)
+        if given.message and given.message.created_at:
+            return quote(given.message, text, given.why)
+    line = f"- {blocks.quote(given.text if isinstance(given, Hit) else given)}"
+    return Quote(line, math.inf, f"application {number}", "passed as recall")
+
+
 def _quote(query: Query, found: Found, notebook: str) -> Quote:
     text, reason = passage(query, found.text), why(query, found.text, found.signals)
     if isinstance(found.item, Note):
         return quote_note(found.item, text, reason, notebook)
-    return quote(found.item, text, reason)
+    return quote(found.item.message, text, reason, found.item.said_at)
 
 
 def _notebook(scope: Scope, name: str) -> OwnerKey:

@@ -64,11 +64,22 @@ class Redactor:
         return part
 
     def _arguments(self, arguments: str) -> str:
-        """Inside the JSON first, where escapes could hide a match; then its keys and numbers."""
+        """Inside the JSON, where escapes could hide a match, and so that it stays JSON."""
         try:
             value = json.loads(arguments)
-            if (redacted := self.json(value)) != value:
-                arguments = json.dumps(redacted, ensure_ascii=False)
-        except (json.JSONDecodeError, RecursionError):
-            pass
-        return self.text(arguments)
+            redacted = self._every_word(value)
+        except InvalidInput:
+            raise
+        except (ValueError, RecursionError):
+            return self.text(arguments)
+        return arguments if redacted == value else json.dumps(redacted, ensure_ascii=False)
+
+    def _every_word(self, value: Any) -> Any:
+        """Keys and numbers too."""
+        if isinstance(value, dict):
+            return {self.text(key): self._every_word(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._every_word, value))
+        if value is None or isinstance(value, bool):
+            return value
+        return value if (text := self.text(str(value))) == str(value) else text

@@ -3,7 +3,7 @@
 import math
 import time
 
-from lastspoke.engine.forgetting import forget_conversation
+from lastspoke.engine.forgetting import expire_conversation
 from lastspoke.store import conversations, erasure, owners
 from lastspoke.store.database import Database
 
@@ -39,7 +39,7 @@ class Retention:
                 owners.epoch_of(tx, key[0], lock=True)
                 row = conversations.by_number(tx, *key)
                 if row and erasure.expired(tx, 1, only=key):  # it may have been written to since
-                    forget_conversation(tx, row)
+                    expire_conversation(tx, row)
                     if erasure.owns_nothing(tx, row.owner):
                         erasure.delete_owner(tx, row.owner)
                     self._database.mark_for_wiping(tx)

@@ -3,23 +3,28 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from lastspoke.context.layout import Front
-from lastspoke.engine import writing
+from lastspoke.context.front import Front
+from lastspoke.engine import states, writing
 from lastspoke.engine.briefing import read_briefing
 from lastspoke.engine.engine import Engine
-from lastspoke.engine.pending import Pending
+from lastspoke.engine.leases import busy, wait_for_lease
+from lastspoke.engine.pending import Pending, prepare
 from lastspoke.errors import NotFound
-from lastspoke.limits import Limits, check_size, check_type
+from lastspoke.formats.read import read_messages
+from lastspoke.learning.study import Study
+from lastspoke.limits import Limits, check_id, check_seconds, check_size, check_type
 from lastspoke.messages import codec
 from lastspoke.messages.message import Message
 from lastspoke.messages.parts import Json
 from lastspoke.operation import Operation, stop_if_cancelled
-from lastspoke.store import conversations, log, owners
+from lastspoke.state.shape import Shape
+from lastspoke.store import conversations, fronts, log, owners
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
 from lastspoke.store.owners import OwnerKey
+from lastspoke.store.states import Origin
 
 T = TypeVar("T")
 
@@ -38,6 +43,30 @@ class Opening:
     metadata: Json = field(default_factory=dict)
     notebooks: Sequence[str] = ()
     retain: int | None = None
+    agent: str | None = None
+    state: Shape | None = None
+    user_state: Shape | None = None
+
+    def with_defaults(
+        self,
+        engine: Engine,
+        system: object,
+        examples: object,
+        agent: object,
+        state: object,
+        user_state: object,
+    ) -> "Opening":
+        """Checks what an application passed, and takes each that this opening lacks."""
+        limits, system = engine.limits, "" if system is None else system
+        read: dict[str, Any] = {
+            "system": system if callable(system) else check_system(system, "system", limits),
+            "examples": read_examples(examples, limits),
+            "agent": None if agent is None else check_id(agent, "An agent's name", limits),
+            "state": Shape.read(state, "state", limits, engine.redact.json),
+            "user_state": Shape.read(user_state, "user_state", limits, engine.redact.json),
+        }
+        taken = {name: getattr(self, name) or read[name] for name in read}
+        return replace(self, **taken)
 
 
 @dataclass(frozen=True)
@@ -85,19 +114,46 @@ class Scope:
             stop_if_cancelled()
             return change(tx, self.find(tx) or self._create(tx, owner.id, system))
 
+    def write_between_turns(
+        self, change: Callable[[Transaction, Row], T], wait: object
+    ) -> Operation[T]:
+        """As `write`, once no turn is running."""
+        seconds = check_seconds(wait, "wait")
+
+        def unless_held(tx: Transaction, row: Row) -> T:
+            if row.holder:
+                raise busy(self.id, seconds)
+            return change(tx, row)
+
+        result = yield from wait_for_lease(lambda: self.write(unless_held), seconds)
+        self.engine.worker.wake()
+        return result
+
+    def study(self, step: Callable[[Study], Operation[T]]) -> Operation[T]:
+        """Has the model look at the conversation now."""
+        learner = self.engine.learner
+        self.engine.namespaces.save(self.user.namespace)
+        result = yield from learner.at_once(lambda tx: self.require(self.find(tx)), step)
+        self.engine.worker.wake()
+        return result
+
     def _create(self, tx: Transaction, owner: int, system: str) -> Row:
         opening = self.opening
         row = conversations.create(
             tx,
             owner,
             self.id,
-            Front(system, read_briefing(tx, self.user), opening.examples),
             budget=opening.budget,
             learn=opening.learn,
             metadata=opening.metadata,
             notebooks=opening.notebooks,
             retain=opening.retain,
         )
+        row.last_front, row.agent = 1, opening.agent
+        front = Front(system, read_briefing(tx, self.user), opening.examples, opening.agent)
+        fronts.add(tx, row.key, 1, 0, front)
+        conversations.save(tx, row)
+        states.start(tx, row.key, opening.state, Origin(row.number))
         if history := self.traced_history(tx):
             records = [writing.place(row, each, turn=0, in_turn=False) for each in history]
             writing.insert(tx, row, list(zip(records, history, strict=True)), learn=False)
@@ -124,6 +180,11 @@ class Scope:
             used_ids.add(message.id)
             traced.append(each._replace(message=message, original=original))
         return traced
+
+
+def read_examples(given: object, limits: Limits) -> list[Message]:
+    shown = read_messages(() if given is None else given, limits)
+    return [prepare(each, limits, learn=False).message for each in shown]
 
 
 def check_system(value: object, what: str, limits: Limits) -> str:

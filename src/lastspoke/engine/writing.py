@@ -32,6 +32,9 @@ def append(
             _check_is_retry(pending.message, earlier)
             stored.append(earlier.record.message)
             continue
+        if row.agent and pending.message.role in ("assistant", "tool"):
+            said_by = pending.message.agent or row.agent
+            pending = pending._replace(message=replace(pending.message, agent=said_by))
         record = place(row, pending, turn=row.last_turn, in_turn=in_turn)
         known[record.message.id] = Stored(record, record.message, False, learn, None, 0)
         new.append((record, pending))
@@ -81,6 +84,12 @@ def insert(
 def reopen(tx: Transaction, row: Row) -> None:
     """Saves the conversation as active now."""
     row.updated_at, row.ended_at = row.now, None
+    conversations.save(tx, row)
+
+
+def touch(tx: Transaction, row: Row) -> None:
+    """Saves it as written to, without reopening it."""
+    row.updated_at = row.now
     conversations.save(tx, row)
 
 

@@ -17,7 +17,7 @@ from lastspoke.messages.completion import Completion
 from lastspoke.messages.message import say
 from lastspoke.messages.parts import Json
 from lastspoke.models.failures import model_error, timed_out
-from lastspoke.models.model import Model, as_context
+from lastspoke.models.model import Model
 from lastspoke.operation import Call, Operation
 from lastspoke.store import namespaces, work
 from lastspoke.store.database import Database
@@ -69,12 +69,15 @@ class ModelCall(Call):
             return model_error(repr(self.model), error)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Asker:
     database: Database
     model: Model
     namespace: str
     daily_calls: int | None
+    _began_the_day: bool = (
+        False  # so it may finish, or one that needs more than the cap never would
+    )
 
     def text(self, instructions: str, data: str, max_chars: int) -> Operation[str]:
         """Holds the cap: asks once more, then cuts at a sentence."""
@@ -115,13 +118,15 @@ class Asker:
     def _ask(self, instructions: str, data: str, schema: Json | None = None) -> Operation[str]:
         with self.database.write() as tx:
             day = work.now(tx) // namespaces.DAY
-            if not namespaces.count_call(tx, self.namespace, day, self.daily_calls):
+            cap = None if self._began_the_day else self.daily_calls
+            if not (calls := namespaces.count_call(tx, self.namespace, day, cap)):
                 raise ModelError(
                     f"Today's cap of {self.daily_calls} model calls is used up. "
                     "Learning goes on at midnight UTC, or once you raise daily_calls and retry.",
                     kind="capped",
                 )
-        context = as_context([say("system", instructions), say("user", data)])
+        self._began_the_day |= calls == 1
+        context = Context.of([say("system", instructions), say("user", data)])
         answer = yield ModelCall(self.model, context, schema)
         if isinstance(answer, ModelError):
             raise answer
@@ -140,11 +145,14 @@ class Asker:
 
 
 def cut_at_sentence(text: str, max_chars: int) -> str:
-    """After the last whole sentence that fits; if none does, after the last whole word."""
+    """After the last whole sentence that fits, or if that keeps under half, the last whole word."""
     if len(text) <= max_chars:
         return text
     ends = [each.end() for each in _SENTENCE_END.finditer(text, 0, max_chars + 1)]
-    end = max(
-        (each for each in ends if each <= max_chars), default=text.rfind(" ", 0, max_chars + 1)
-    )
-    return text[: end if end > 0 else max_chars].rstrip()
+    for end in (
+        max((each for each in ends if each <= max_chars), default=0),
+        text.rfind(" ", 0, max_chars + 1),
+    ):
+        if end >= max_chars // 2 > 0:
+            return text[:end].rstrip()
+    return text[:max_chars].rstrip()

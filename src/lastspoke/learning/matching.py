@@ -78,7 +78,7 @@ def match(asker: Asker, new: list[Candidate], current: list[Note]) -> Operation[
     ]
 
 
-def apply(tx: Transaction, owner: int, candidates: Sequence[Candidate]) -> None:
+def apply(tx: Transaction, owner: int, candidates: Sequence[Candidate], *, shared: bool) -> None:
     """Goes by the notes as they are now, which may have changed while the model was asked."""
     stored = {note.id: note for note in notes.read(tx, owner, history=True)}
     for each in candidates:
@@ -89,7 +89,9 @@ def apply(tx: Transaction, owner: int, candidates: Sequence[Candidate]) -> None:
         else:
             id = rules.add(tx, owner, each.kind, statement)
         for other in each.replaces:
-            rules.settle(tx, owner, id, other)
+            # No user's talk overrules what the application has told them all.
+            if not (shared and other in stored and stored[other].kind == "remembered"):
+                rules.settle(tx, owner, id, other)
         stored |= {n.id: n for at in (id, *each.replaces) if (n := notes.by_id(tx, owner, at))}
 
 

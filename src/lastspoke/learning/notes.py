@@ -1,14 +1,20 @@
 """The rules for adding, superseding and removing notes. The caller holds the owner's lock."""
 
 import uuid
+from collections.abc import Sequence
 
+from lastspoke.errors import InvalidInput
+from lastspoke.messages.message import Message
 from lastspoke.messages.note import Note, NoteKind
 from lastspoke.recall import terms
 from lastspoke.store import entries, erasure, notes, work
+from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction, to_micros
 from lastspoke.store.entries import Entry
-from lastspoke.store.notes import Stated, Statement
+from lastspoke.store.notes import BY_A_TURN, Source, Stated, Statement
 from lastspoke.store.work import JobKey
+
+NOT_LEARNING = "This conversation has learn=False, so nothing is remembered from it."
 
 
 def wording(text: str) -> str:
@@ -25,8 +31,7 @@ def add(tx: Transaction, owner: int, kind: NoteKind, statement: Statement) -> st
 
 def remember(tx: Transaction, owner: int, statement: Statement) -> Note:
     """A learned note that the application confirms outlives the messages that it came from."""
-    words = wording(statement.text)
-    same = next((note for note in notes.read(tx, owner) if wording(note.text) == words), None)
+    same = _current(tx, owner, statement.text)
     id = same.id if same else add(tx, owner, "remembered", statement)
     if same and same.kind != "remembered":
         notes.set_kind(tx, owner, id, "remembered")
@@ -34,6 +39,25 @@ def remember(tx: Transaction, owner: int, statement: Statement) -> Note:
     note = notes.by_id(tx, owner, id)
     assert note is not None
     return note
+
+
+def remember_from(text: str, cited: Sequence[Message], tx: Transaction, row: Row) -> Note:
+    """A note that a turn makes. As a learned one, it lasts as long as what it cites."""
+    if not row.learn:
+        raise InvalidInput(NOT_LEARNING)
+    as_of = max((to_micros(each.created_at) for each in cited if each.created_at), default=row.now)
+    cites = [(each.seq, each.id) for each in cited]
+    statement = Statement(text, as_of, Source(*row.key, BY_A_TURN), cites)
+    if same := _current(tx, row.owner, text):
+        state_again(tx, row.owner, same.id, statement)
+    note = notes.by_id(tx, row.owner, same.id if same else add(tx, row.owner, "user", statement))
+    assert note is not None
+    return note
+
+
+def _current(tx: Transaction, owner: int, text: str) -> Note | None:
+    words = wording(text)
+    return next((note for note in notes.read(tx, owner) if wording(note.text) == words), None)
 
 
 def state_again(tx: Transaction, owner: int, id: str, statement: Statement) -> None:

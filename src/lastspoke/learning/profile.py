@@ -53,7 +53,7 @@ def fold(study: Study) -> Operation[None]:
 
     def take_in(profile: Version, lines: list[Line]) -> Operation[Version]:
         text = yield from study.asker.text(rules, _request(profile, lines), settings.max_chars)
-        as_of = max(profile.as_of, *(line.time for line in lines))
+        as_of = max(profile.as_of, *(min(line.time, row.now) for line in lines))
         return Version(text, as_of, row.number, stretch.after_seq, stretch.through_seq)
 
     after = None

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from lastspoke.errors import ModelError
 from lastspoke.learning import matching
 from lastspoke.learning.asking import cut_at_sentence
 from lastspoke.learning.learnings import Learning, Learnings
@@ -20,7 +21,7 @@ from lastspoke.learning.reading import (
 from lastspoke.learning.settings import Reflection, Settings
 from lastspoke.learning.study import Outdated, Study, quiet_at
 from lastspoke.messages import blocks
-from lastspoke.messages.note import NoteKind
+from lastspoke.messages.note import Note, NoteKind
 from lastspoke.operation import Operation
 from lastspoke.store import conversations, log, notes, owners, reflections, states
 from lastspoke.store.conversations import Row
@@ -29,6 +30,7 @@ from lastspoke.store.notes import Source, Statement
 from lastspoke.store.owners import OwnerKey
 
 _NOTE_CHARS = 300
+_MATCH_TRIES = 3
 _KINDS: dict[str, NoteKind] = {"agent_decisions": "decision", "general_learnings": "general"}
 _PROMPT = "Note what will matter in later conversations. Leave out small talk."
 _RULES = (
@@ -98,45 +100,65 @@ def _reflect(
         stretch.is_only_a_greeting and stretch.through_seq == row.last_seq
     ):
         result = yield from in_pieces(stretch.lines, room, earlier if how.schema else None, take_in)
-    places = yield from _match(study, row, how, result, stretch)
-
-    with study.commit() as (tx, row):
-        if after is None and row.reflected_seq != stretch.after_seq:
-            raise Outdated
-        if result is not None and stretch.lines:
-            # An answer that updates an earlier one draws on all the talk before it.
-            start = 0 if how.schema and earlier is not None else stretch.after_seq
-            stored = shape.dump_python(result, mode="json")
-            number = reflections.add(tx, row.key, start, stretch.through_seq, stored)
-            _make_notes(tx, Source(*row.key, number), places)
-        if advance and row.reflected_seq < stretch.through_seq:
-            conversations.set_watermark(tx, row.key, "reflected_seq", stretch.through_seq)
+    # An answer that updates an earlier one draws on all the talk before it.
+    start = 0 if how.schema and earlier is not None else stretch.after_seq
+    for tries_left in reversed(range(_MATCH_TRIES)):
+        places, compared = yield from _match(study, row, how, result, stretch)
+        with study.commit() as (tx, row):
+            if after is None and row.reflected_seq != stretch.after_seq:
+                raise Outdated
+            current = {note.id for each in places for note in _notes(tx, row, each, lock=True)}
+            if tries_left and current - compared:  # another reflection may have learned the same
+                continue
+            if result is not None and stretch.lines:
+                stored = shape.dump_python(result, mode="json")
+                number = reflections.add(tx, row.key, start, stretch.through_seq, stored)
+                _make_notes(tx, Source(*row.key, number), places)
+            if advance and row.reflected_seq < stretch.through_seq:
+                conversations.set_watermark(tx, row.key, "reflected_seq", stretch.through_seq)
+        break
     return stretch.through_seq, result if how.schema else _join(earlier, result)
 
 
 def _state(tx: Transaction, row: Row) -> str:
-    state = states.latest(tx, *row.key)
+    version = states.latest(tx, row.key)
+    state = version and version.values.shown
     shown = blocks.plain(json.dumps(state, ensure_ascii=False))
     return f"The conversation's state:\n<state>\n{shown}\n</state>\n\n" if state else ""
 
 
 def _match(
     study: Study, row: Row, how: Reflection, result: Any, stretch: Stretch
-) -> Operation[dict[OwnerKey | None, list[Candidate]]]:
-    """The learnings by the notebook that they go to. None stands for the user's own notes."""
+) -> Operation[tuple[dict[OwnerKey | None, list[Candidate]], set[str]]]:
+    """The learnings by their notebook, None being the user's own; and the notes that were there."""
     places: dict[OwnerKey | None, list[Candidate]] = {}
     for each in _candidates(result, stretch.lines):
         shared = how.into if each.kind == "general" else None
         notebook = OwnerKey(row.namespace, shared, "notebook") if shared else None
         places.setdefault(notebook, []).append(each)
+    compared: set[str] = set()
     for notebook, new in places.items():
         with study.read() as (tx, _):
-            owner = owners.find(tx, notebook) if notebook else None
-            current = (
-                [] if notebook and not owner else notes.read(tx, owner.id if owner else row.owner)
-            )
-        places[notebook] = yield from matching.match(study.asker, new, current)
-    return places
+            current = _notes(tx, row, notebook)
+        compared |= {note.id for note in current}
+        try:
+            places[notebook] = yield from matching.match(study.asker, new, current)
+        except ModelError as error:
+            if notebook is None or error.kind == "capped":
+                raise
+            # Its words may quote other users' notes, and forgetting them would not find it.
+            why = f"Comparing with notebook {notebook.name!r} failed ({error.kind})."
+            raise ModelError(why, kind=error.kind) from error
+    return places, compared
+
+
+def _notes(
+    tx: Transaction, row: Row, notebook: OwnerKey | None, *, lock: bool = False
+) -> list[Note]:
+    if notebook is None:
+        return notes.read(tx, row.owner)
+    owner = owners.lock_or_create(tx, notebook) if lock else owners.find(tx, notebook)
+    return notes.read(tx, owner.id) if owner else []
 
 
 def _make_notes(
@@ -145,7 +167,7 @@ def _make_notes(
     for notebook, new in places.items():
         owner = owners.lock_or_create(tx, notebook).id if notebook else source.owner
         sourced = [each._replace(statement=each.statement._replace(source=source)) for each in new]
-        matching.apply(tx, owner, sourced)
+        matching.apply(tx, owner, sourced, shared=bool(notebook))
 
 
 def _candidates(result: Any, lines: list[Line]) -> Iterator[Candidate]:

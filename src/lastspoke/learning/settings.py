@@ -47,10 +47,8 @@ class Reflection:
         check_type(self.on_end, bool, "on_end")
         check_optional_count(self.every, "every", least=1)
         _check_prompt(self.prompt)
-        if self.schema is not None and not (
-            isinstance(self.schema, type) and hasattr(self.schema, "model_validate")
-        ):
-            raise InvalidInput("schema must be a pydantic model class.")
+        if self.schema is not None:
+            _check_schema(self.schema, self.into)
         if self.into is not None:
             check_type(self.into, str, "into, a notebook's name,")
 
@@ -108,19 +106,20 @@ def read_retain(retain: timedelta | Literal[False] | object) -> int:
 
 
 def settings_of(tx: Transaction, namespace: str) -> Settings:
-    return _in_force(namespaces.read_settings(tx, namespace))
+    own, parent = namespaces.read_settings(tx, namespace)
+    return _in_force(namespaces.read_settings(tx, parent)[0] | own if parent else own)
 
 
 class Namespaces(PerProcess):
     """The namespaces that one memory has opened, and the settings that it has yet to save.
 
-    A namespace inherits the memory's settings only where it has none of its own, and only once it
-    is written to: looking at another application's data must not change how long that is kept.
+    A namespace takes the memory's own as its parent only once it is written to: looking at another
+    application's data must not change how long that is kept.
     """
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._given: dict[str, dict[str, Json]] = {}  # by namespace, then "own" or "inherited"
+        self._given: dict[str, tuple[Json, str | None]] = {}  # settings and parent
         self._unsaved: set[str] = set()
         self._schemas: dict[tuple[str, str], type] = {}
         super().__init__()
@@ -128,50 +127,50 @@ class Namespaces(PerProcess):
     def _reset(self) -> None:
         self._lock, self._saving = threading.Lock(), threading.Lock()
 
-    def open(self, name: str, own: Given, inherited: Given) -> None:
+    def open(self, name: str, given: Given, parent: str | None) -> None:
         with self._lock:
-            before = self._given.get(name, {"own": {}, "inherited": {}})
-            after = {"own": before["own"] | own.values, "inherited": inherited.values}
-            self._given[name] = after
-            if after != before:
+            before = self._given.get(name, ({}, None))
+            self._given[name] = (before[0] | given.values, None if parent == name else parent)
+            if self._given[name] != before:
                 self._unsaved.add(name)
-            for schema in filter(None, (inherited.schema, own.schema)):
-                self._schemas[name, schema.__qualname__] = schema
+            if given.schema:
+                self._schemas[name, given.schema.__qualname__] = given.schema
 
     def names(self) -> list[str]:
         with self._lock:
             return list(self._given)
 
     def schema(self, namespace: str, name: str) -> type | None:
-        """A worker that serves every namespace has opened only the application's first."""
+        """A namespace may have inherited it, or be one that a worker serves without opening it."""
         anywhere = (each for (_, named), each in list(self._schemas.items()) if named == name)
         return self._schemas.get((namespace, name)) or next(anywhere, None)
 
     def save(self, name: str) -> None:
         if name not in self._unsaved:
             return
+        values, parent = given = self._given[name]
+        if parent:
+            self.save(parent)
         with self._saving:
-            given = self._given[name]
             with self._database.write() as tx:
-                saved = namespaces.read_settings(tx, name, lock=True)
-                saved |= {origin: saved.get(origin, {}) | given[origin] for origin in given}
-                now = _in_force(saved)
-                namespaces.save_settings(
-                    tx, name, saved, reflect_every=now.reflection.every, retain=now.retain
-                )
+                saved, first_parent = namespaces.read_settings(tx, name, lock=True)
+                namespaces.save_settings(tx, name, saved | values, first_parent or parent)
+                changed = saved | values != saved
+                for each in (name, *(namespaces.children(tx, name) if changed else ())):
+                    now = settings_of(tx, each)
+                    namespaces.save_in_force(tx, each, now.reflection.every, now.retain)
             with self._lock:
                 if self._given[name] == given:
                     self._unsaved.discard(name)
 
     def save_own(self) -> None:
         with self._lock:
-            names = [name for name in self._unsaved if self._given[name]["own"]]
+            names = [name for name in self._unsaved if self._given[name][0]]
         for name in names:
             self.save(name)
 
 
-def _in_force(saved: Json) -> Settings:
-    values = saved.get("inherited", {}) | saved.get("own", {})
+def _in_force(values: Json) -> Settings:
     profile, reflection = values.get("profile", {}), values.get("reflection", {})
     return Settings(
         profile=None if profile is False else _build(Profile, profile),
@@ -192,6 +191,22 @@ def _or_false(value: object, kind: type[T], what: str) -> T:
     if not isinstance(value, kind):
         raise InvalidInput(f"{what} must be a {kind.__name__}(...), or False, not {value!r:.40}.")
     return value
+
+
+def _check_schema(schema: Any, into: object) -> None:
+    if not (isinstance(schema, type) and hasattr(schema, "model_fields")):
+        raise InvalidInput("schema must be a pydantic model class.")
+    kind: Any = schema
+    try:
+        is_object = kind.model_json_schema().get("type", "object") == "object"
+    except Exception as error:
+        raise InvalidInput(f"schema has no JSON Schema ({error!s:.200}).") from error
+    if not is_object:
+        raise InvalidInput("schema must stand for a JSON object. Put a list in a field.")
+    if into is not None and "general_learnings" not in kind.model_fields:
+        raise InvalidInput(
+            "into shares a result's general_learnings, and schema has no such field."
+        )
 
 
 def _check_prompt(prompt: object) -> None:

@@ -36,12 +36,13 @@ class Spending:
 
 @dataclass(frozen=True)
 class Status:
-    """The first four count jobs. The lists have the latest first."""
+    """The first four count jobs, as `jobs` does by kind. The lists have the latest first."""
 
     waiting: int
     due: int
     running: int
     failed: int
+    jobs: dict[str, int]
     failures: tuple[FailedJob, ...]
     spending: tuple[Spending, ...]
     daily_calls: int | None
@@ -63,6 +64,7 @@ def read_status(tx: Transaction, namespace: str) -> Status:
         due=counts.get("due", 0),
         running=counts.get("running", 0),
         failed=counts.get("failed", 0),
+        jobs=work.count_by_kind(tx, namespace),
         failures=tuple(failures),
         spending=tuple(Spending(from_micros(day * DAY).date(), n, used) for day, n, used in spent),
         daily_calls=settings.daily_calls,

@@ -15,7 +15,7 @@ from lastspoke.learning.study import Outdated, Study
 from lastspoke.messages import blocks
 from lastspoke.messages.tokens import estimate_tokens, message_tokens
 from lastspoke.operation import Operation
-from lastspoke.store import conversations, log, summaries, turns
+from lastspoke.store import fronts, log, summaries, turns
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
 from lastspoke.store.log import Outline
@@ -53,10 +53,10 @@ def prepare(study: Study) -> Operation[None]:
         yield from _extend(study, ends, None)
 
 
-def summarize(study: Study) -> Operation[str]:
-    """Takes in all but an unfinished turn, at once. The last exchange also stays verbatim."""
+def summarize(study: Study, *, keep_last: bool = True) -> Operation[str]:
+    """Takes in all but an unfinished turn, at once. The last exchange may also stay verbatim."""
     with study.read() as (tx, row):
-        outline = _finished(tx, row, log.outline(tx, row, 0))
+        outline = _finished(tx, row, log.outline(tx, row, _hidden_seq(tx, row)))
     if not outline:
         return ""
     starts = [each.seq for each in _starts(outline)]
@@ -64,16 +64,16 @@ def summarize(study: Study) -> Operation[str]:
     while True:
         with study.read() as (tx, row):
             latest = _latest(tx, row)
-        if latest and latest.through_seq >= ends[-1]:
+        if latest.through_seq >= ends[-1]:
             return latest.text
-        yield from _extend(study, ends, starts[-1])
+        yield from _extend(study, ends, starts[-1] if keep_last else ends[-1] + 1)
 
 
 def _extend(study: Study, ends: Sequence[int], window_seq: int | None) -> Operation[None]:
     """Adds a summary that reaches one of `ends`. With a `window_seq`, it is adopted at once."""
     with study.read() as (tx, row):
         before = _latest(tx, row)
-        after, tokens = before.through_seq if before else 0, _size(row)
+        after, tokens = before.through_seq, _size(row)
         max_chars = min(tokens, study.asker.model.window // 6) * _CHARS_PER_TOKEN
         rules = _RULES.format(max_chars=max_chars)
         room = room_for_talk(study.asker.model, rules, "a, " * (max_chars // 5))
@@ -89,20 +89,29 @@ def _extend(study: Study, ends: Sequence[int], window_seq: int | None) -> Operat
             text = cut_at_sentence(text, len(text) * tokens // size)
         return text
 
-    text = yield from in_pieces(stretch.lines, room, before.text if before else "", take_in)
+    text = yield from in_pieces(stretch.lines, room, before.text, take_in)
 
     with study.commit() as (tx, row):
         end = stretch.through_seq
         # A message may have been corrected meanwhile.
         if _latest(tx, row) != before or next_events(tx, row, after, [end], room) != stretch:
             raise Outdated
-        number = before.number + 1 if before else 1
         start = min(end + 1, window_seq or end + 1)
-        summaries.add(tx, row, Summary(text, number, end, start, at_once=bool(window_seq)))
+        summaries.add(
+            tx, row, Summary(text, before.number + 1, end, start, at_once=bool(window_seq))
+        )
 
 
-def _latest(tx: Transaction, row: Row) -> Summary | None:
-    return next(iter(summaries.newest(tx, row, 1)), None)
+def _latest(tx: Transaction, row: Row) -> Summary:
+    """The one to build on. It is blank if there is none, or a handoff has hidden what it holds."""
+    latest, hidden_seq = summaries.newest(tx, row, 1), _hidden_seq(tx, row)
+    if latest and latest[0].through_seq > hidden_seq:
+        return latest[0]
+    return Summary("", latest[0].number if latest else 0, hidden_seq, 0, at_once=False)
+
+
+def _hidden_seq(tx: Transaction, row: Row) -> int:
+    return fronts.read(tx, row.key, row.last_front).carried.hidden_seq
 
 
 def _size(row: Row) -> int:
@@ -112,7 +121,7 @@ def _size(row: Row) -> int:
 def _ends_to_prepare(tx: Transaction, row: Row) -> list[int]:
     """The seqs at which the next summary may end. None until the window is filling."""
     latest, window = _latest(tx, row), _window(tx, row)
-    outline = log.outline(tx, row, latest.through_seq if latest else 0)
+    outline = log.outline(tx, row, latest.through_seq)
     if not outline or row.tokens - outline[0].tokens_before < _PREPARE_AT * window:
         return []
     starts = _starts(_finished(tx, row, outline))[1:]
@@ -122,20 +131,20 @@ def _ends_to_prepare(tx: Transaction, row: Row) -> list[int]:
 
 def _window(tx: Transaction, row: Row) -> int:
     """About the room that `Layout` will leave for the window."""
-    front = conversations.read_front(tx, row, row.last_front)
+    front = fronts.read(tx, row.key, row.last_front)
     recent = (turns.by_number(tx, row, row.last_turn - back) for back in (0, 1))
     steady = (
         row.budget
         - estimate_tokens(front.system + briefing_text(front.briefing))
         - sum(message_tokens(each, estimate_tokens) for each in front.examples)
-        - max((turn.pins.get("tools", 0) for turn in recent if turn), default=0)
+        - max((turn.pins.get("overhead", 0) for turn in recent if turn), default=0)
     )
     return max(steady - min(RECALL_TOKENS, steady // 4) - _size(row), row.budget // 8)
 
 
 def _finished(tx: Transaction, row: Row, outline: list[Outline]) -> list[Outline]:
     """What comes before the turn that may still go on, if there is one."""
-    turn = turns.by_number(tx, row, row.last_turn)
+    turn = turns.latest(tx, row)
     if turn is None or turn.answer_seq or not (row.holder or (outline and outline[-1].in_turn)):
         return outline
     return [each for each in outline if each.seq < min([turn.first_seq, *turn.input_seqs])]

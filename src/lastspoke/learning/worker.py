@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from lastspoke.errors import LastspokeError, ModelError
+from lastspoke.errors import LastspokeError, ModelError, StorageError
 from lastspoke.learning.job import LEASE, Task, logger, run_job
 from lastspoke.operation import Operation, event_loop
 from lastspoke.process import PerProcess
@@ -87,9 +87,12 @@ class Worker(PerProcess):
         """False if time ran out first. `closing` leaves failed jobs, and those that others hold."""
         self._event_loop = event_loop.get() or self._event_loop
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        if not closing:
-            self._chores(True)
-        errors = []
+        errors, unwiped = [], None
+        try:
+            if not closing:
+                self._chores(True)
+        except StorageError as error:  # a reader that holds up a wipe need not hold up the jobs
+            unwiped = error
         for task in self._tasks:  # in order, as one may queue work for the next
             with self._database.read() as tx:
                 began = work.now(tx)
@@ -107,6 +110,8 @@ class Worker(PerProcess):
                     break
             with self._database.read() as tx:
                 errors += work.errors_since(tx, task.remit(), began)
+        if unwiped:
+            raise unwiped
         if errors:
             message = f"{len(errors)} background job(s) failed and stay queued: {errors[0]}"
             raise ModelError(message, kind=errors[0].kind)

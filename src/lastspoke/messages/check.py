@@ -42,6 +42,8 @@ def check_message(message: Message, limits: Limits) -> Message:
         check_id(message.id, "A message id", limits)
     if message.name is not None:
         check_type(message.name, str, "A message's name")
+    if message.agent is not None:
+        check_id(message.agent, "An agent's name", limits)
     check_type(message.interrupted, bool, "interrupted")
     return replace(
         message,

@@ -24,6 +24,7 @@ class Message:
     """A message. `id`, `conversation_id`, `seq` and `created_at` are filled in when it is stored.
 
     `origin` is the id of the conversation in which a copied message was first said.
+    `agent` is the one that had the conversation when it said this or ran this tool.
     `raw` is what the provider or caller gave, where that held more than these fields.
     """
 
@@ -39,6 +40,7 @@ class Message:
     metadata: Json = field(default_factory=dict)
     raw: Json | None = field(default=None, repr=False)
     origin: str | None = None
+    agent: str | None = None
 
     @property
     def text(self) -> str:

@@ -11,7 +11,7 @@ _QUOTA = re.compile(
 )
 _THROTTLED = re.compile(r"rate[ _]limit|slow_down|RESOURCE_EXHAUSTED", re.IGNORECASE)
 _OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|prompt is too long|request_too_large"
+    r"context[ _](length|limit|size|window)|prompt is too long|request_too_large"
     r"|exceeds the maximum number of tokens",
     re.IGNORECASE,
 )

@@ -18,7 +18,7 @@ from lastspoke.messages.message import Message, say
 from lastspoke.messages.parts import Json, ToolCall
 from lastspoke.messages.tokens import estimate_tokens, message_tokens
 from lastspoke.models.failures import model_error
-from lastspoke.models.model import Model, as_context
+from lastspoke.models.model import Model
 from lastspoke.operation import event_loop
 
 
@@ -42,7 +42,7 @@ class FunctionModel(Model):
         return "The model function"
 
     def complete(self, context: Context | MessageLike, *, schema: Json | None = None) -> Completion:
-        context = as_context(context)
+        context = Context.of(context)
         try:
             text: object = self._function(_prompt(context))
             if inspect.isawaitable(text):
@@ -92,7 +92,7 @@ class ScriptedModel(Model):
         return "The scripted model"
 
     def complete(self, context: Context | MessageLike, *, schema: Json | None = None) -> Completion:
-        context = as_context(context)
+        context = Context.of(context)
         with self._lock:
             self.requests.append(context)
             number = len(self.requests)
@@ -113,7 +113,7 @@ class ScriptedModel(Model):
     async def astream(
         self, context: Context | MessageLike, *, schema: Json | None = None
     ) -> AsyncIterator[str | Completion]:
-        for each in _word_by_word(await self.acomplete(as_context(context))):
+        for each in _word_by_word(await self.acomplete(Context.of(context))):
             yield each
 
 

@@ -5,21 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator
 
 from lastspoke.context.context import Context
-from lastspoke.context.dialogue import dialogue_piece
-from lastspoke.context.draft import Budget, Draft
-from lastspoke.context.piece import message_piece
-from lastspoke.formats.read import MessageLike, read_messages
-from lastspoke.limits import Limits, check_count, check_seconds
+from lastspoke.limits import check_count, check_seconds
 from lastspoke.messages.completion import Completion
 from lastspoke.messages.parts import Json
-from lastspoke.messages.tokens import estimate_tokens
 
 DEFAULT_WINDOW = 8000
 DEFAULT_TIMEOUT = 120.0
 DEFAULT_CONCURRENCY = 4
 _SMALLEST_WINDOW = 1000
 _LONGEST_TIMEOUT = 86_400
-_NO_BUDGET = 2**62
 
 
 class Model(ABC):
@@ -70,18 +64,3 @@ class Model(ABC):
         if completion.text:
             yield completion.text
         yield completion
-
-
-def as_context(given: Context | MessageLike) -> Context:
-    """Messages that belong to no conversation, as a context. Plain text is the user's."""
-    if isinstance(given, Context):
-        return given
-    limits, count = Limits(), estimate_tokens
-    messages = read_messages(given, limits, role="user")
-    pieces = [
-        message_piece("system", message, count, "the system prompt")
-        if at == 0 and message.role == "system"
-        else dialogue_piece("added", message, _NO_BUDGET, count)
-        for at, message in enumerate(messages)
-    ]
-    return Context(Draft(pieces, [], True, Budget(_NO_BUDGET, count)), limits)

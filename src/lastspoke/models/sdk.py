@@ -16,7 +16,7 @@ from lastspoke.limits import check_count, check_optional_count, check_type
 from lastspoke.messages.completion import Completion
 from lastspoke.messages.parts import Json
 from lastspoke.models.failures import model_error, timed_out
-from lastspoke.models.model import Model, as_context
+from lastspoke.models.model import Model
 from lastspoke.process import PerProcess
 
 _FIRST_PAUSE = 0.5
@@ -75,7 +75,7 @@ class SdkModel(Model, PerProcess):
         self._awaiting: tuple[object, Any] = (None, None)
 
     def complete(self, context: Context | MessageLike, *, schema: Json | None = None) -> Completion:
-        request, attempts = self._request(as_context(context), schema), _Attempts(self)
+        request, attempts = self._request(Context.of(context), schema), _Attempts(self)
         while True:
             try:
                 return self._read(self._create(self._client(), request | attempts.time_left()))
@@ -85,7 +85,7 @@ class SdkModel(Model, PerProcess):
     async def acomplete(
         self, context: Context | MessageLike, *, schema: Json | None = None
     ) -> Completion:
-        request, attempts = self._request(as_context(context), schema), _Attempts(self)
+        request, attempts = self._request(Context.of(context), schema), _Attempts(self)
         while True:
             try:
                 client = self._async_client()
@@ -96,7 +96,7 @@ class SdkModel(Model, PerProcess):
     def stream(
         self, context: Context | MessageLike, *, schema: Json | None = None
     ) -> Iterator[str | Completion]:
-        request, attempts = self._request(as_context(context), schema), _Attempts(self)
+        request, attempts = self._request(Context.of(context), schema), _Attempts(self)
         while True:
             try:
                 reader = self._reader()
@@ -113,7 +113,7 @@ class SdkModel(Model, PerProcess):
     async def astream(
         self, context: Context | MessageLike, *, schema: Json | None = None
     ) -> AsyncIterator[str | Completion]:
-        request, attempts = self._request(as_context(context), schema), _Attempts(self)
+        request, attempts = self._request(Context.of(context), schema), _Attempts(self)
         while True:
             try:
                 reader = self._reader()

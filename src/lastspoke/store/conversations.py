@@ -1,13 +1,10 @@
-"""Conversations, their frozen fronts, and their leases."""
+"""Conversations and their leases."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from lastspoke.context.layout import Front
-from lastspoke.context.quotes import Quote
 from lastspoke.messages import codec
-from lastspoke.messages.message import Place
 from lastspoke.messages.parts import Json
 from lastspoke.store.dialect import Transaction, bound, first, micros
 from lastspoke.store.owners import OwnerKey
@@ -15,7 +12,7 @@ from lastspoke.store.owners import OwnerKey
 _SELECT = """
     SELECT c.owner, c.number, c.id, c.budget, c.learn, c.created_at, c.updated_at, c.ended_at,
            c.last_seq, c.last_turn, c.last_front, c.tokens, c.folded_seq, c.reflected_seq,
-           c.lease_token, c.lease_until, c.retain, c.notebooks, o.namespace,
+           c.lease_token, c.lease_until, c.retain, c.notebooks, c.agent, o.namespace,
            (SELECT reflect_every FROM namespaces WHERE name = o.namespace), {now}
     FROM owners o JOIN conversations c ON c.owner = o.id WHERE """
 
@@ -42,6 +39,7 @@ class Row:
     lease_until: int | None
     retain: int | None
     packed_notebooks: bytes | None
+    agent: str | None
     namespace: str
     reflect_every: int | None
     now: int
@@ -78,7 +76,6 @@ def create(
     tx: Transaction,
     owner: int,
     id: str,
-    front: Front,
     *,
     budget: int,
     learn: bool,
@@ -87,6 +84,7 @@ def create(
     retain: int | None,
     forked_from: int | None = None,
 ) -> Row:
+    """The caller gives it its first front."""
     ((number, now),) = tx.rows(
         """UPDATE owners SET last_conversation = last_conversation + 1 WHERE id = ?
            RETURNING last_conversation, {now}""",
@@ -99,14 +97,6 @@ def create(
         *(owner, number, id, budget, int(learn), codec.pack(metadata)),
         *(codec.pack(notebooks) if notebooks else None, retain, forked_from, now, now),
     )
-    examples = [{"role": each.role, **codec.encode(each)} for each in front.examples]
-    tx.run(
-        """INSERT INTO fronts (owner, conversation, number, system, briefing, examples)
-           VALUES (?, ?, 1, ?, ?, ?)""",
-        *(owner, number, codec.pack(front.system)),
-        _pack_briefing(front.briefing),
-        codec.pack(examples),
-    )
     row = by_number(tx, owner, number)
     assert row is not None
     return row
@@ -116,9 +106,11 @@ def save(tx: Transaction, row: Row) -> None:
     """Leaves the lease alone, which is renewed without the owner's lock."""
     tx.run(
         """UPDATE conversations
-           SET updated_at = ?, ended_at = ?, last_seq = ?, last_turn = ?, tokens = ?
+           SET updated_at = ?, ended_at = ?, last_seq = ?, last_turn = ?, tokens = ?,
+               last_front = ?, agent = ?
            WHERE owner = ? AND number = ?""",
-        *(row.updated_at, row.ended_at, row.last_seq, row.last_turn, row.tokens, *row.key),
+        *(row.updated_at, row.ended_at, row.last_seq, row.last_turn, row.tokens),
+        *(row.last_front, row.agent, *row.key),
     )
 
 
@@ -126,46 +118,6 @@ def set_watermark(
     tx: Transaction, key: tuple[int, int], which: Literal["folded_seq", "reflected_seq"], seq: int
 ) -> None:
     tx.run(f"UPDATE conversations SET {which} = ? WHERE owner = ? AND number = ?", seq, *key)
-
-
-def read_front(tx: Transaction, row: Row, number: int) -> Front:
-    rows = tx.rows(
-        """SELECT system, briefing, examples FROM fronts
-           WHERE owner = ? AND conversation = ? AND number = ?""",
-        *row.key,
-        number,
-    )
-    ((system, briefing, examples),) = rows
-    shown = [codec.decode(each["role"], each) for each in codec.unpack(examples)]
-    return Front(codec.unpack(system), _unpack_briefing(briefing), shown)
-
-
-def edit_briefings(tx: Transaction, owner: int, edit: Callable[[Quote], Quote | None]) -> None:
-    """Passes each line of the owner's frozen briefings through `edit`. None removes it."""
-    sql = "SELECT conversation, number, briefing FROM fronts WHERE owner = ?"
-    for conversation, number, packed in tx.rows(sql, owner):
-        before = _unpack_briefing(packed)
-        if (after := [line for each in before if (line := edit(each))]) != before:
-            tx.run(
-                """UPDATE fronts SET briefing = ?
-                   WHERE owner = ? AND conversation = ? AND number = ?""",
-                *(_pack_briefing(after), owner, conversation, number),
-            )
-
-
-def _pack_briefing(quotes: Sequence[Quote]) -> bytes:
-    lines = (each._asdict().items() for each in quotes)
-    return codec.pack([{key: value for key, value in line if value is not None} for line in lines])
-
-
-def _unpack_briefing(packed: bytes) -> list[Quote]:
-    quotes = []
-    for line in codec.unpack(packed):
-        known = {key: line[key] for key in Quote._fields if key in line}
-        if "said_at" in known:
-            known["said_at"] = Place(*known["said_at"])
-        quotes.append(Quote(**known))
-    return quotes
 
 
 def read_details(tx: Transaction, row: Row) -> tuple[Json, str | None]:

@@ -71,17 +71,18 @@ def after(tx: Transaction, owner: int, number: int) -> list[Entry]:
     return list(map(Entry._make, tx.rows(sql, owner, number)))
 
 
-def latest_unfolded(tx: Transaction, owner: int, limit: int) -> list[Place]:
+def latest_unfolded(tx: Transaction, owner: int, limit: int, *, outside: int) -> list[Place]:
     """What the user said last, by the messages' own dates, that no profile holds yet."""
     rows = tx.rows(
         """SELECT e.conversation, e.seq FROM (
                SELECT conversation, seq, created_at, number FROM entries
                WHERE owner = ? AND role = 'user' AND length(terms) > 0 AND note IS NULL
+                 AND conversation <> ?
                ORDER BY created_at DESC, number DESC LIMIT ?) e
            WHERE e.seq > (SELECT folded_seq FROM conversations
                           WHERE owner = ? AND number = e.conversation)
            ORDER BY e.created_at DESC, e.number DESC LIMIT ?""",
-        *(owner, _MOST_LOOKED_BACK, owner, limit),
+        *(owner, outside, _MOST_LOOKED_BACK, owner, limit),
     )
     return [Place(*row) for row in rows]
 

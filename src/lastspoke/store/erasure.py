@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from lastspoke.messages.message import Place
+from lastspoke.messages import codec
+from lastspoke.messages.blocks import without_blocks
+from lastspoke.messages.message import Place, with_text
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
 
@@ -15,6 +17,29 @@ def copies(tx: Transaction, owner: int, conversation: int, seq: int | None) -> l
     if seq is None:
         return [Place(*row) for row in tx.rows(sql, owner, conversation)]
     return [Place(*row) for row in tx.rows(sql + " AND origin_seq = ?", owner, conversation, seq)]
+
+
+def promote_copies(tx: Transaction, row: Row) -> None:
+    """Makes the first copy of each of its messages the original of the others."""
+    heirs: dict[int, tuple[int, int]] = {}
+    for original, *place in tx.rows(
+        """SELECT origin_seq, conversation, seq FROM messages WHERE owner = ? AND origin = ?
+           ORDER BY conversation, seq""",
+        *row.key,
+    ):
+        tx.run(
+            """UPDATE messages SET origin = ?, origin_seq = ?
+               WHERE owner = ? AND conversation = ? AND seq = ?""",
+            *(*heirs.get(original, (None, None)), row.owner, *place),
+        )
+        heirs.setdefault(original, (place[0], place[1]))
+
+
+def keep_from_models(tx: Transaction, conversation: tuple[int, int], seqs: Sequence[int]) -> None:
+    """So that learning from the conversation again does not bring a forgotten note back."""
+    sql = """UPDATE messages SET learn = 2
+             WHERE owner = ? AND conversation = ? AND seq = ? AND learn = 1"""
+    tx.run_many(sql, [(*conversation, seq) for seq in seqs])
 
 
 def delete_messages(tx: Transaction, row: Row, seqs: Sequence[int]) -> set[int]:
@@ -48,6 +73,18 @@ def delete_conversation(tx: Transaction, row: Row) -> None:
 
 def delete_note_entries(tx: Transaction, owner: int, note: str) -> None:
     _delete_entries(tx, owner, "note = ?", note)
+
+
+def erase_recalled(tx: Transaction, owner: int) -> None:
+    """Tools' results that quote a search do not say whom they quote, so all lose their text."""
+    where = "WHERE owner = ? AND quotes = 1"
+    for *place, packed in tx.rows(f"SELECT conversation, seq, body FROM messages {where}", owner):
+        message = codec.decode("tool", codec.unpack(packed))
+        erased = with_text(message, without_blocks(message.text) + "[Search results erased.]")
+        tx.run(
+            f"UPDATE messages SET body = ?, quotes = 0 {where} AND conversation = ? AND seq = ?",
+            *(codec.pack(codec.encode(erased)), owner, *place),
+        )
 
 
 def clear_failures(tx: Transaction, owner: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from lastspoke.messages import codec
+from lastspoke.messages import blocks, codec
 from lastspoke.messages.message import Message, Place, Record, is_visible
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction, bound, chunks, from_micros, to_micros
@@ -20,7 +20,7 @@ _ID_OF = "(SELECT id FROM conversations WHERE owner = m.owner AND number = m.{})
 _COLUMNS = f"""m.conversation, m.seq, m.id, m.role, m.created_at, m.turn, m.in_turn,
                m.tokens_before, m.origin, m.origin_seq,
                CASE WHEN m.origin > 0 THEN {_ID_OF.format("origin")} END,
-               COALESCE({_BODY}, m.body)"""
+               m.agent, COALESCE({_BODY}, m.body)"""
 _IN_CONVERSATION = "FROM messages m WHERE m.owner = ? AND m.conversation = ?"
 _SELECT = f"SELECT {_COLUMNS} {_IN_CONVERSATION} AND {_STANDS}"
 
@@ -56,8 +56,9 @@ class Outline(NamedTuple):
 def insert(tx: Transaction, row: Row, rows: Sequence[NewRow]) -> None:
     tx.run_many(
         """INSERT INTO messages (owner, conversation, seq, id, role, created_at, turn, in_turn,
-                                 tokens_before, visible, learn, origin, origin_seq, entry, body)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+                                 tokens_before, visible, learn, origin, origin_seq, entry, body,
+                                 agent, quotes)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
         (_columns(row, new) for new in rows),
     )
 
@@ -69,7 +70,8 @@ def _columns(row: Row, new: NewRow) -> tuple[object, ...]:
     return (
         *(*row.key, message.seq, message.id, message.role, to_micros(message.created_at)),
         *(record.turn, int(record.in_turn), record.tokens_before, int(is_visible(message))),
-        *(int(new.learn), *origin, new.entry, new.body),
+        *(int(new.learn), *origin, new.entry, new.body, message.agent),
+        int(message.role == "tool" and blocks.MEMORY.opening in message.text),
     )
 
 
@@ -113,6 +115,20 @@ def by_id(tx: Transaction, row: Row, ids: Iterable[str]) -> dict[str, Stored]:
                 record, original, not stands, bool(learn), entry, correction
             )
     return found
+
+
+def every_version(tx: Transaction, row: Row, seqs: Sequence[int]) -> list[Message]:
+    """The messages as first stored and as corrected, retracted or not."""
+    return [
+        codec.decode("user", codec.unpack(body), seq=seq)
+        for table in ("messages", "corrections")
+        for marks, chunk in chunks(seqs)
+        for seq, body in tx.rows(
+            f"""SELECT seq, body FROM {table}
+                WHERE owner = ? AND conversation = ? AND seq IN ({marks}) AND body IS NOT NULL""",
+            *(*row.key, *chunk),
+        )
+    ]
 
 
 def by_place(tx: Transaction, owner: int, places: Iterable[Place]) -> dict[Place, Record]:
@@ -167,6 +183,13 @@ def outline(tx: Transaction, row: Row, after: int) -> list[Outline]:
     return list(map(Outline._make, tx.rows(sql, *row.key, after)))
 
 
+def places(tx: Transaction, row: Row, through: int) -> set[Place]:
+    """Where each message up to a seq was first said, retracted or not."""
+    sql = f"""SELECT COALESCE(m.origin, m.conversation), COALESCE(m.origin_seq, m.seq)
+              {_IN_CONVERSATION} AND m.seq <= ?"""
+    return set(map(Place._make, tx.rows(sql, *row.key, through)))
+
+
 def leading_instructions(tx: Transaction, row: Row) -> list[Record]:
     """The system messages that come before all others."""
     sql = f"""{_SELECT} AND m.seq < COALESCE((
@@ -194,7 +217,7 @@ def count(tx: Transaction, row: Row) -> int:
 
 def _record(conversation_id: str, columns: Sequence[Any]) -> Record:
     conversation, seq, id, role, created_at, turn, in_turn, tokens_before = columns[:8]
-    origin, origin_seq, origin_id, body = columns[8:]
+    origin, origin_seq, origin_id, agent, body = columns[8:]
     message = codec.decode(
         role,
         codec.unpack(body),
@@ -203,6 +226,7 @@ def _record(conversation_id: str, columns: Sequence[Any]) -> Record:
         seq=seq,
         created_at=from_micros(created_at),
         origin=origin_id,
+        agent=agent,
     )
     said_at = Place(origin, origin_seq) if origin else Place(conversation, seq)
     return Record(message, said_at, turn, bool(in_turn), tokens_before)

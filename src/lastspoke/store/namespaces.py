@@ -7,39 +7,48 @@ from lastspoke.store.dialect import Transaction, bound, first
 
 DAY = 86_400_000_000
 
-_SETTINGS = "SELECT settings FROM namespaces WHERE name = ?"
+_SETTINGS = "SELECT settings, parent FROM namespaces WHERE name = ?"
 
 
-def read_settings(tx: Transaction, namespace: str, *, lock: bool = False) -> Json:
+def read_settings(
+    tx: Transaction, namespace: str, *, lock: bool = False
+) -> tuple[Json, str | None]:
+    """Its own, and the namespace that it takes the others from."""
     if lock:
         sql = "INSERT INTO namespaces (name, settings) VALUES (?, ?) ON CONFLICT DO NOTHING"
         tx.run(sql, namespace, codec.pack({}))
     row = first(tx.rows(_SETTINGS + " {lock}" if lock else _SETTINGS, namespace))
-    return codec.unpack(row[0]) if row else {}
+    return (codec.unpack(row[0]), row[1]) if row else ({}, None)
 
 
-def save_settings(
-    tx: Transaction,
-    namespace: str,
-    settings: Json,
-    *,
-    reflect_every: int | None,
-    retain: int | None,
+def save_settings(tx: Transaction, namespace: str, settings: Json, parent: str | None) -> None:
+    sql = "UPDATE namespaces SET settings = ?, parent = ? WHERE name = ?"
+    tx.run(sql, codec.pack(settings), parent, namespace)
+
+
+def save_in_force(
+    tx: Transaction, namespace: str, reflect_every: int | None, retain: int | None
 ) -> None:
-    sql = "UPDATE namespaces SET settings = ?, reflect_every = ?, retain = ? WHERE name = ?"
-    tx.run(sql, codec.pack(settings), reflect_every, retain, namespace)
+    sql = "UPDATE namespaces SET reflect_every = ?, retain = ? WHERE name = ?"
+    tx.run(sql, reflect_every, retain, namespace)
 
 
-def count_call(tx: Transaction, namespace: str, day: int, cap: int | None) -> bool:
-    """Counts a call before it is made. False, and not counted, if the cap is reached."""
-    return cap != 0 and bool(
-        tx.run(
-            """INSERT INTO spending (namespace, day, calls) VALUES (?, ?, 1)
-               ON CONFLICT (namespace, day) DO UPDATE SET calls = spending.calls + 1
-               WHERE spending.calls < ?""",
-            *(namespace, day, bound(cap)),
-        )
+def children(tx: Transaction, namespace: str) -> list[str]:
+    sql = "SELECT name FROM namespaces WHERE parent = ? ORDER BY name"
+    return [name for (name,) in tx.rows(sql, namespace)]
+
+
+def count_call(tx: Transaction, namespace: str, day: int, cap: int | None) -> int:
+    """Counts a call before it is made, and gives its number in the day: 0 if the cap is reached."""
+    if cap == 0:
+        return 0
+    rows = tx.rows(
+        """INSERT INTO spending (namespace, day, calls) VALUES (?, ?, 1)
+           ON CONFLICT (namespace, day) DO UPDATE SET calls = spending.calls + 1
+           WHERE spending.calls < ? RETURNING calls""",
+        *(namespace, day, bound(cap)),
     )
+    return int(rows[0][0]) if rows else 0
 
 
 def count_tokens(tx: Transaction, namespace: str, day: int, usage: Usage) -> None:

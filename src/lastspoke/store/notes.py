@@ -8,6 +8,8 @@ from lastspoke.messages import codec
 from lastspoke.messages.note import Citation, Note, NoteKind
 from lastspoke.store.dialect import Transaction, chunks, first, from_micros
 
+BY_A_TURN = 0  # in place of a reflection's number
+
 
 class Source(NamedTuple):
     """A reflection."""

@@ -1,12 +1,92 @@
 """Typed state, a version for each change."""
 
+from typing import NamedTuple
+
 from lastspoke.messages import codec
-from lastspoke.messages.parts import Json
-from lastspoke.store.dialect import Transaction
+from lastspoke.state.values import Values
+from lastspoke.store.dialect import Transaction, bound
+
+OF_USER = 0  # in place of a conversation's number
+
+_THESE = "owner = ? AND conversation = ?"
+_INSERT = """INSERT INTO states
+                 (owner, conversation, version, source, after_seq, turn, created_at, body)"""
 
 
-def latest(tx: Transaction, owner: int, conversation: int) -> Json | None:
-    sql = (
-        "SELECT body FROM states WHERE owner = ? AND conversation = ? ORDER BY version DESC LIMIT 1"
+class Origin(NamedTuple):
+    """Where a version was written. A user's state that no turn wrote has none of these."""
+
+    conversation: int | None = None
+    after_seq: int = 0
+    turn: int | None = None
+
+
+class StateRow(NamedTuple):
+    number: int
+    values: Values
+    origin: Origin
+    created_at: int
+
+
+def latest(tx: Transaction, key: tuple[int, int], *, at_seq: int | None = None) -> StateRow | None:
+    """The one in force now, or once the message at a seq had been stored."""
+    return next(iter(_read(tx, key, "after_seq < ?", bound(at_seq), limit=1)), None)
+
+
+def by_number(tx: Transaction, key: tuple[int, int], number: int) -> StateRow | None:
+    return next(iter(_read(tx, key, "version = ?", number, limit=1)), None)
+
+
+def history(
+    tx: Transaction, key: tuple[int, int], *, limit: int | None = None, before: int | None = None
+) -> list[StateRow]:
+    """The newest `limit` below a number, oldest first."""
+    return _read(tx, key, "version < ?", bound(before), limit=limit)[::-1]
+
+
+def add(
+    tx: Transaction, key: tuple[int, int], after: StateRow | None, values: Values, origin: Origin
+) -> StateRow:
+    number = after.number + 1 if after else 1
+    ((now,),) = tx.rows(
+        _INSERT + " VALUES (?, ?, ?, ?, ?, ?, {now}, ?) RETURNING created_at",
+        *(*key, number, *origin, _pack(values)),
     )
-    return next((codec.unpack(body) for (body,) in tx.rows(sql, owner, conversation)), None)
+    return StateRow(number, values, origin, now)
+
+
+def rewrite(tx: Transaction, key: tuple[int, int], number: int, values: Values) -> None:
+    """Only forgetting does this."""
+    tx.run(
+        f"UPDATE states SET body = ? WHERE {_THESE} AND version = ?", _pack(values), *key, number
+    )
+
+
+def copy(tx: Transaction, key: tuple[int, int], target: int, through: int) -> None:
+    """Gives another conversation the versions up to a number."""
+    tx.run(
+        f"""{_INSERT}
+            SELECT owner, ?, version, ?, after_seq, turn, created_at, body FROM states
+            WHERE {_THESE} AND version <= ?""",
+        *(target, target, *key, through),
+    )
+
+
+def _pack(values: Values) -> bytes:
+    hidden = {"hidden": values.hidden} if values.hidden else {}
+    return codec.pack({"fields": values.fields, **hidden})
+
+
+def _read(
+    tx: Transaction, key: tuple[int, int], where: str, value: int, *, limit: int | None
+) -> list[StateRow]:
+    found = []
+    for number, packed, created_at, *origin in tx.rows(
+        f"""SELECT version, body, created_at, source, after_seq, turn FROM states
+            WHERE {_THESE} AND {where} ORDER BY version DESC LIMIT ?""",
+        *(*key, value, bound(limit)),
+    ):
+        body = codec.unpack(packed)
+        values = Values(body["fields"], body.get("hidden", []))
+        found.append(StateRow(number, values, Origin(*origin), created_at))
+    return found

@@ -6,11 +6,12 @@ from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction, bound
 
 
-def newest(tx: Transaction, row: Row, limit: int, *, before: int | None = None) -> list[Summary]:
-    """The newest `limit` that end before a seq, oldest first."""
-    return _read(tx, row, "through_seq < ? ORDER BY number DESC LIMIT ?", bound(before), limit)[
-        ::-1
-    ]
+def newest(
+    tx: Transaction, row: Row, limit: int, *, after: int = 0, before: int | None = None
+) -> list[Summary]:
+    """The newest `limit` that end between two seqs, oldest first."""
+    where = "through_seq > ? AND through_seq < ? ORDER BY number DESC LIMIT ?"
+    return _read(tx, row, where, after, bound(before), limit)[::-1]
 
 
 def by_number(tx: Transaction, row: Row, number: int) -> Summary | None:

@@ -43,6 +43,7 @@ def move(tx: Transaction, source: int, target: int, conversations: int, entries:
            WHERE source_owner = ?""",
         *(target, conversations, source),
     )
+    tx.run("UPDATE states SET source = source + ? WHERE owner = ?", conversations, source)
     for table in ("states", "work"):
         tx.run(
             f"""UPDATE {table} SET owner = ?, conversation = conversation + ?

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from lastspoke.messages import codec
 from lastspoke.messages.parts import Json
 from lastspoke.store.conversations import Row
-from lastspoke.store.dialect import Transaction
+from lastspoke.store.dialect import Transaction, bound
 
 _SELECT = """SELECT number, input_digest, first_seq, answer_seq, front, input_seqs, pins
              FROM turns WHERE owner = ? AND conversation = ?"""
@@ -22,6 +22,15 @@ class TurnRow(NamedTuple):
     pins: Json
 
 
+class Unfinished(NamedTuple):
+    user: str
+    conversation: str
+    key: str | None
+    started_at: int
+    place: tuple[int, int]
+    number: int
+
+
 def by_key(tx: Transaction, row: Row, key: str) -> TurnRow | None:
     return _one(tx.rows(_SELECT + " AND key = ?", *row.key, key))
 
@@ -32,6 +41,52 @@ def by_number(tx: Transaction, row: Row, number: int) -> TurnRow | None:
 
 def by_input(tx: Transaction, row: Row, seq: int) -> TurnRow | None:
     return _one(tx.rows(_SELECT + " AND input_seq = ? ORDER BY number DESC LIMIT 1", *row.key, seq))
+
+
+def latest(tx: Transaction, row: Row) -> TurnRow | None:
+    return by_number(tx, row, row.last_turn)
+
+
+def answered(
+    tx: Transaction, row: Row, *, limit: int | None, before: int | None
+) -> list[tuple[int, str | None]]:
+    """The answer's seq and the key of the newest `limit` finished before a seq, oldest first."""
+    rows = tx.rows(
+        """SELECT answer_seq, key FROM turns WHERE owner = ? AND conversation = ? AND answer_seq < ?
+           ORDER BY number DESC LIMIT ?""",
+        *(*row.key, bound(before), bound(limit)),
+    )
+    return [(seq, key) for seq, key in reversed(rows)]
+
+
+def unfinished(tx: Transaction, namespace: str, limit: int | None) -> list[Unfinished]:
+    """Those that can be resumed and that nobody holds, newest first."""
+    rows = tx.rows(
+        """SELECT o.name, c.id, t.key, t.started_at, t.owner, t.conversation, t.number
+           FROM turns t CROSS JOIN conversations c CROSS JOIN owners o
+           WHERE t.answer_seq IS NULL AND c.owner = t.owner AND c.number = t.conversation
+             AND c.last_turn = t.number AND c.ended_at IS NULL
+             AND COALESCE(c.lease_until, 0) <= {now} AND o.id = t.owner AND o.namespace = ?
+           ORDER BY t.started_at DESC LIMIT ?""",
+        *(namespace, bound(limit)),
+    )
+    return [Unfinished._make([*row[:4], row[4:6], row[6]]) for row in rows]
+
+
+def copy_finished(tx: Transaction, row: Row, target: int, last_seq: int) -> None:
+    """Without their keys, so that the other conversation can answer the same input anew."""
+    tx.run(
+        """INSERT INTO turns (owner, conversation, number, input_seqs, first_seq, answer_seq, front,
+                              started_at)
+           SELECT owner, ?, number, input_seqs, first_seq, answer_seq, front, started_at FROM turns
+           WHERE owner = ? AND conversation = ? AND answer_seq <= ?""",
+        *(target, *row.key, last_seq),
+    )
+
+
+def move_to_front(tx: Transaction, row: Row, number: int, pins: Json) -> None:
+    sql = "UPDATE turns SET front = ?, pins = ? WHERE owner = ? AND conversation = ? AND number = ?"
+    tx.run(sql, row.last_front, codec.pack(pins), *row.key, number)
 
 
 def with_inputs(tx: Transaction, row: Row, seqs: Collection[int]) -> set[int]:

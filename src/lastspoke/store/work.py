@@ -179,6 +179,11 @@ def count_by_state(tx: Transaction, namespace: str) -> dict[str, int]:
     return dict(rows)
 
 
+def count_by_kind(tx: Transaction, namespace: str) -> dict[str, int]:
+    sql = f"SELECT kind, COUNT(*) FROM work WHERE {_IN_NAMESPACE} GROUP BY kind ORDER BY kind"
+    return dict(tx.rows(sql, namespace))
+
+
 def latest_failures(tx: Transaction, namespace: str, limit: int) -> list[Failed]:
     rows = tx.rows(
         """SELECT o.name, c.id, w.kind, w.attempts, w.failed_at, w.next_at, w.error

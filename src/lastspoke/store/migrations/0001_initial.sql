@@ -4,7 +4,8 @@
 CREATE TABLE namespaces (
     name           {name} PRIMARY KEY,
     settings       {bytes} NOT NULL,
-    reflect_every  BIGINT,                  -- these two repeat settings that queries need
+    parent         {name},                  -- whose settings it takes where it has none
+    reflect_every  BIGINT,                  -- these two repeat what is in force, for queries
     retain         BIGINT
 );
 
@@ -46,7 +47,8 @@ CREATE TABLE conversations (
     ended_at       BIGINT,
     last_seq       BIGINT NOT NULL DEFAULT 0,
     last_turn      BIGINT NOT NULL DEFAULT 0,
-    last_front     BIGINT NOT NULL DEFAULT 1,
+    last_front     BIGINT NOT NULL DEFAULT 0,
+    agent          {name},                    -- repeats the last front's
     tokens         BIGINT NOT NULL DEFAULT 0, -- the estimated size of the log
     folded_seq     BIGINT NOT NULL DEFAULT 0, -- how far the profile has taken it in
     reflected_seq  BIGINT NOT NULL DEFAULT 0, -- and how far reflection has
@@ -65,7 +67,9 @@ CREATE TABLE fronts (
     number        BIGINT NOT NULL,
     after_seq     BIGINT NOT NULL DEFAULT 0,
     agent         {name},
-    carry         {name},
+    handoff_seq   BIGINT,                   -- where this agent took over, if it did
+    speech_seq    BIGINT NOT NULL,          -- up to here it is shown only speech,
+    hidden_seq    BIGINT NOT NULL,          -- and up to here nothing
     system        {bytes} NOT NULL,
     briefing      {bytes} NOT NULL,         -- lines, each with the place that it came from
     examples      {bytes} NOT NULL,
@@ -73,19 +77,21 @@ CREATE TABLE fronts (
     FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE ON UPDATE CASCADE
 );
 
--- The log. A body is never rewritten.
+-- The log. Only forgetting rewrites a body.
 CREATE TABLE messages (
     owner          BIGINT NOT NULL,
     conversation   BIGINT NOT NULL,
     seq            BIGINT NOT NULL,
     id             {name} NOT NULL,
     role           {name} NOT NULL,
+    agent          {name},
     created_at     BIGINT NOT NULL,
     turn           BIGINT NOT NULL,         -- the latest turn when it was stored
     in_turn        INTEGER NOT NULL,        -- written by that turn, not appended beside it
     tokens_before  BIGINT NOT NULL,
     visible        INTEGER NOT NULL,        -- belongs in a transcript
-    learn          INTEGER NOT NULL,        -- newly said, and not opted out
+    learn          INTEGER NOT NULL,        -- 1 if newly said and not opted out; 2 if only for recall
+    quotes         INTEGER NOT NULL,        -- a tool's result that holds recalled text
     origin         BIGINT,                  -- for a copy, the conversation and seq of its original
     origin_seq     BIGINT,
     correction     BIGINT NOT NULL DEFAULT 0, -- the one in force
@@ -97,6 +103,7 @@ CREATE TABLE messages (
 );
 
 CREATE INDEX messages_by_origin ON messages (owner, origin, origin_seq) WHERE origin IS NOT NULL;
+CREATE INDEX messages_that_quote ON messages (owner) WHERE quotes = 1;
 
 CREATE TABLE corrections (
     owner         BIGINT NOT NULL,
@@ -123,12 +130,13 @@ CREATE TABLE turns (
     answer_seq    BIGINT,                   -- NULL until it is finished
     front         BIGINT NOT NULL,
     started_at    BIGINT NOT NULL,
-    pins          {bytes},                  -- its summary and recall, by place
+    pins          {bytes},                  -- its summary, state and recall, by number
     PRIMARY KEY (owner, conversation, number),
     FOREIGN KEY (owner, conversation) REFERENCES conversations ON DELETE CASCADE ON UPDATE CASCADE
 );
 
 CREATE UNIQUE INDEX turns_by_key ON turns (owner, conversation, key) WHERE key IS NOT NULL;
+CREATE INDEX turns_unfinished ON turns (started_at) WHERE answer_seq IS NULL;
 
 CREATE TABLE steps (
     owner         BIGINT NOT NULL,
@@ -136,7 +144,7 @@ CREATE TABLE steps (
     turn          BIGINT NOT NULL,
     name          {name} NOT NULL,
     key           {name} NOT NULL,          -- given to idempotent APIs
-    started_at    BIGINT NOT NULL,
+    started_at    BIGINT,                   -- NULL once it is cleared for another try
     finished_at   BIGINT,                   -- NULL while its outcome is unknown
     result        {bytes},
     PRIMARY KEY (owner, conversation, turn, name),
@@ -147,8 +155,9 @@ CREATE TABLE states (
     owner         BIGINT NOT NULL REFERENCES owners ON DELETE CASCADE,
     conversation  BIGINT NOT NULL,          -- 0 for the user's own state
     version       BIGINT NOT NULL,
-    after_seq     BIGINT NOT NULL,
-    turn          BIGINT,
+    source        BIGINT,                   -- the conversation in which it was written,
+    after_seq     BIGINT NOT NULL,          -- the last message before that write,
+    turn          BIGINT,                   -- and the turn, if one made the change
     created_at    BIGINT NOT NULL,
     body          {bytes} NOT NULL,
     PRIMARY KEY (owner, conversation, version)
@@ -208,9 +217,9 @@ CREATE TABLE statements (
     owner         BIGINT NOT NULL,
     note          {name} NOT NULL,
     number        BIGINT NOT NULL,
-    source_owner  BIGINT,                   -- the reflection that made it; NULL if the application did
+    source_owner  BIGINT,                   -- whose talk it came from; NULL if the application made it
     conversation  BIGINT,
-    reflection    BIGINT,
+    reflection    BIGINT,                   -- 0 if a turn made it
     as_of         BIGINT NOT NULL,          -- the time of the latest message that it cites
     body          {bytes} NOT NULL,         -- its words, and the messages that it cites
     PRIMARY KEY (owner, note, number),

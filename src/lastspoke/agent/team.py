@@ -1,0 +1,66 @@
+"""An agent, and all those that it can reach by handoffs."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from lastspoke.agent.waiting import call_back, finish
+from lastspoke.conversation import Conversation
+from lastspoke.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from lastspoke.agent.agent import Agent
+
+
+class Team:
+    def __init__(self, first: "Agent") -> None:
+        self.first, self._by_name = first, {first.name: first}
+        self._next: dict[str | None, dict[str, Agent]] = {}
+        waiting = [first]
+        while waiting:
+            agent = waiting.pop()
+            self._next[agent.name] = {}
+            for given in agent.handoffs:
+                target = given() if callable(given) else given
+                if not (hasattr(target, "handoffs") and target.name):
+                    raise InvalidInput("Each of handoffs must be an Agent that has a name.")
+                if target.name not in self._by_name:
+                    self._by_name[target.name] = target
+                    waiting.append(target)
+                self._next[agent.name][target.name] = self._by_name[target.name]
+
+    def answering(self, name: str | None) -> "Agent":
+        return self._by_name.get(name, self.first)
+
+    def takes_over(self, name: str | None) -> bool:
+        """From an agent that is none of ours. One with no name answers under any prompt."""
+        return None not in (name, self.first.name) and name not in self._by_name
+
+    def next_to(self, agent: "Agent") -> dict[str, "Agent"]:
+        return self._next[agent.name]
+
+    def open(self, chat: Any) -> Any:
+        """The conversation, with the first agent's prompt and the team's classes of state."""
+        return chat.with_defaults(
+            system=self.system_of(self.first, chat),
+            examples=self.first.examples,
+            agent=self.first.name,
+            state=self._shared("state"),
+            user_state=self._shared("user_state"),
+        )
+
+    def system_of(self, agent: "Agent", chat: Any) -> str | Callable[[], Any] | None:
+        if not callable(agent.system):
+            return agent.system
+        system = agent.system
+        bound = partial(system, chat.user) if inspect.signature(system).parameters else system
+        if isinstance(chat, Conversation):
+            return lambda: finish(call_back(bound, blocking=True))
+        return bound
+
+    def _shared(self, what: str) -> object:
+        given = [state for a in self._by_name.values() if (state := getattr(a, what)) is not None]
+        if len({each if isinstance(each, type) else type(each) for each in given}) > 1:
+            raise InvalidInput(f"Agents that hand off to each other must have one class of {what}.")
+        return given[0] if given else None

@@ -1,0 +1,158 @@
+"""Typed functions as tools: their schemas, and the checking of a model's arguments."""
+
+import inspect
+import re
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from types import UnionType
+from typing import Annotated, Any, NamedTuple, NewType, Union, get_args, get_origin
+
+from lastspoke.aio.turn import AsyncTurn
+from lastspoke.aio.user import AsyncUser
+from lastspoke.errors import InvalidInput
+from lastspoke.turn import Turn
+from lastspoke.user import User
+
+StepKey = NewType("StepKey", str)
+"""A tool's parameter of this type gets its step's key, to pass to an idempotent API."""
+
+LEFT_OUT: Any = object()  # what an optional argument with no default of its own reads as
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_SUPPLIED = {Turn: "turn", AsyncTurn: "turn", User: "user", AsyncUser: "user", StepKey: "key"}
+
+
+class Tool:
+    """A typed function that a model may call. Only to give it options need a function be wrapped.
+
+    A `repeatable` tool is run again if a crash left its outcome unknown.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        repeatable: bool = False,
+    ) -> None:
+        if not callable(function):
+            raise InvalidInput(f"A tool is a function, not {type(function).__name__}.")
+        inner = function.func if isinstance(function, partial) else function
+        self.name = str(name or getattr(inner, "__name__", ""))
+        if not _NAME.fullmatch(self.name):
+            raise InvalidInput(
+                f"{self.name!r} cannot name a tool. Pass Tool(function, name=...), with up to 64 "
+                "ASCII letters, digits, _ and -."
+            )
+        if not isinstance(repeatable, bool) or not isinstance(description, str | None):
+            raise InvalidInput("A tool's description is text, and repeatable is True or False.")
+        self.description = description or inspect.cleandoc(inner.__doc__ or "")
+        self.function, self.repeatable = function, repeatable
+        signature_of(self)  # a fault shows now, not in a user's turn
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name!r}>"
+
+
+class Arguments(NamedTuple):
+    """What a function takes, from the model and from us."""
+
+    schema: dict[str, Any]
+    model: Any
+    supplied: dict[str, str]  # for each such parameter: turn, user, key, state or user_state
+
+    def read(self, text: str) -> dict[str, Any]:
+        """The arguments that the model gave. Raises `InvalidInput` with what to tell it."""
+        from pydantic import ValidationError
+
+        try:
+            read = self.model.model_validate_json(text.strip() or "{}")
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10])
+            raise InvalidInput("; ".join(each.removeprefix(": ") for each in faults)) from None
+        values = {field.alias: getattr(read, n) for n, field in self.model.model_fields.items()}
+        return {name: value for name, value in values.items() if value is not LEFT_OUT}
+
+
+class Signature:
+    """Shared by every `Tool` of one function, so that an agent is cheap to build."""
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        try:
+            self._parameters = dict(inspect.signature(function, eval_str=True).parameters)
+        except (NameError, TypeError, ValueError) as error:
+            raise InvalidInput(f"The types of tool {name} cannot be read: {error}.") from error
+        for fixed in function.keywords if isinstance(function, partial) else ():
+            self._parameters.pop(fixed, None)  # the application's choice, not the model's
+        for each in self._parameters.values():
+            named = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+            if each.annotation is each.empty or not named:
+                raise InvalidInput(
+                    f"Parameter {each} of tool {name} must have a type, and be passable by name."
+                )
+        self._name = name
+        self._built: dict[tuple[tuple[type, str], ...], Arguments] = {}
+
+    def arguments(self, states: Mapping[type, str]) -> Arguments:
+        """`states` are the classes of the turn's states, whose parameters we supply."""
+        if (key := tuple(states.items())) not in self._built:
+            self._built[key] = self._build({**_SUPPLIED, **states})
+        return self._built[key]
+
+    def _build(self, ours: Mapping[Any, str]) -> Arguments:
+        supplied, fields = {}, {}
+        for name, each in self._parameters.items():
+            is_union = get_origin(each.annotation) in (Union, UnionType)
+            kinds = get_args(each.annotation) if is_union else [each.annotation]
+            if what := next((ours[k] for k in ours if any(k is kind for kind in kinds)), None):
+                supplied[name] = what
+            else:
+                fields[name] = (
+                    each.annotation,
+                    ... if each.default is each.empty else each.default,
+                )
+        return make_arguments(self._name, fields, supplied)
+
+
+def make_arguments(
+    tool: str, fields: Mapping[str, tuple[Any, Any]], supplied: dict[str, str]
+) -> Arguments:
+    """Each field is its type, and its default, `LEFT_OUT` or `...`."""
+    from pydantic import ConfigDict, Field, create_model
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Lean(GenerateJsonSchema):
+        def field_title_should_be_set(self, schema: Any) -> bool:
+            return False
+
+    # By alias, since a parameter may have a name that pydantic keeps for itself.
+    aliased: dict[str, Any] = {
+        f"field_{n}": (
+            Annotated[kind, Field(alias=name)],
+            Field(default_factory=lambda: LEFT_OUT) if default is LEFT_OUT else default,
+        )
+        for n, (name, (kind, default)) in enumerate(fields.items())
+    }
+    try:
+        model = create_model(tool, __config__=ConfigDict(extra="forbid"), **aliased)
+        schema = model.model_json_schema(schema_generator=Lean)
+    except Exception as error:
+        raise InvalidInput(f"Tool {tool} has a type with no JSON Schema: {error!s:.200}") from error
+    schema.pop("title", None)
+    return Arguments(schema, model, supplied)
+
+
+_signatures: weakref.WeakKeyDictionary[object, Signature] = weakref.WeakKeyDictionary()
+
+
+def signature_of(tool: Tool) -> Signature:
+    key = getattr(tool.function, "__func__", tool.function)  # the same for each instance's method
+    with suppress(KeyError, TypeError):
+        return _signatures[key]
+    signature = Signature(tool.name, tool.function)
+    with suppress(TypeError):  # not every callable can be a key
+        _signatures[key] = signature
+    return signature

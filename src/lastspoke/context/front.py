@@ -1,0 +1,37 @@
+"""What a conversation freezes for its prompt, and what a handoff lets the next agent see."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from lastspoke.context.quotes import Quote
+from lastspoke.messages.message import Message, Record, is_visible, visible_part
+
+Carry: TypeAlias = Literal["messages", "speech", "summary", "nothing"]
+
+
+class Carried(NamedTuple):
+    """Three seqs that only grow, so no agent is passed what the one before it could not see."""
+
+    handoff_seq: int | None = None  # the system messages up to here were for other agents
+    speech_seq: int = 0  # up to here, only speech is shown
+    hidden_seq: int = 0  # and up to here, nothing
+
+    def shown(self, records: Iterable[Record]) -> Iterator[Record]:
+        for record in records:
+            message = record.message
+            if message.seq > (self.handoff_seq or 0):
+                yield record
+            elif message.seq <= self.hidden_seq or message.role == "system":
+                continue
+            elif message.seq > self.speech_seq:
+                yield record
+            elif is_visible(message):
+                yield record._replace(message=visible_part(message))
+
+
+class Front(NamedTuple):
+    system: str
+    briefing: Sequence[Quote]
+    examples: Sequence[Message]
+    agent: str | None = None
+    carried: Carried = Carried()

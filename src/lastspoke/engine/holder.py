@@ -1,0 +1,136 @@
+"""A turn, as the process that entered it holds it."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from lastspoke.context.draft import Draft
+from lastspoke.engine import prompting, writing
+from lastspoke.engine.entering import Entered
+from lastspoke.engine.pending import Pending
+from lastspoke.engine.pins import Pins
+from lastspoke.engine.scope import Scope
+from lastspoke.errors import Conflict, TurnLost
+from lastspoke.messages.message import Message
+from lastspoke.messages.parts import Json
+from lastspoke.store import conversations, turns
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction
+from lastspoke.store.states import Origin
+
+T = TypeVar("T")
+
+
+class Holder:
+    def __init__(self, scope: Scope, entered: Entered) -> None:
+        self.scope, self.engine, self.entered = scope, scope.engine, entered
+        self.number, self.answer_seq = entered.turn.number, entered.turn.answer_seq
+        self.agent, self.states = entered.agent, entered.states
+        self.written = {message.seq: message for message in entered.written}
+        self._lease = entered.lease
+        self._lock = threading.RLock()  # leaving waits for a write in flight on another thread
+        self._previewed: dict[str, Json] = {}  # changes to state that a context has shown
+        if entered.lease:
+            self.engine.leases.keep(entered.lease)
+        self.engine.worker.wake()
+
+    def leave(self) -> None:
+        with self._lock:
+            lease, self._lease = self._lease, None
+        if lease:
+            self.engine.leases.release(lease)
+
+    def draft(self, options: prompting.Options) -> Draft:
+        """Commits no state, so a turn that fails before its first write has changed none."""
+        changed = self._changed() if self._lease else {}
+        previews = {name: self.states[name].preview(dump) for name, dump in changed.items()}
+        draft, before, pins = prompting.draft_for_turn(
+            self.scope, self.entered.conversation, self.number, options, previews
+        )
+        with self._lock:
+            self._previewed = changed if pins.states is None else {}
+            if self._lease and pins.data != before:
+                with self.engine.database.write() as tx:
+                    turns.pin(tx, self._fence(tx), self.number, pins.data)
+        return draft
+
+    def write(self, change: Callable[[Transaction, Row], T]) -> T:
+        """One transaction, which checks the lease and also commits the state."""
+        with self._lock:
+            with self.engine.database.write() as tx:
+                row = self._fence(tx)
+                done = self._commit_states(tx, row)
+                result = change(tx, row)
+            done()
+        return result
+
+    def append(
+        self,
+        batch: Sequence[Pending],
+        *,
+        finish: bool = False,
+        also: Callable[[Transaction, Row], None] = lambda tx, row: None,
+    ) -> list[Message]:
+        def change(tx: Transaction, row: Row) -> list[Message]:
+            also(tx, row)
+            stored = writing.append(tx, row, batch, learn=self.scope.opening.learn, in_turn=True)
+            if finish:
+                if stored[-1].seq < self.entered.turn.first_seq:
+                    raise Conflict("The reply has the id of an earlier message. Use a new id.")
+                turns.finish(tx, row, self.number, stored[-1].seq)
+                conversations.release_lease(tx, row.key, row.lease_token or 0)
+            return stored
+
+        with self._lock:
+            stored = self.write(change)
+            self.written = self.written | {message.seq: message for message in stored}
+            if finish and self._lease:
+                self.engine.leases.drop(self._lease)
+                self._lease, self.answer_seq = None, stored[-1].seq
+        self.engine.worker.wake()
+        return stored
+
+    def roll_back_states(self) -> None:
+        with self._lock:
+            self._previewed = {}
+            for held in self.states.values():
+                held.roll_back()
+
+    def _changed(self) -> dict[str, Json]:
+        dumps = {name: held.changed() for name, held in self.states.items()}
+        return {name: dump for name, dump in dumps.items() if dump is not None}
+
+    def _commit_states(self, tx: Transaction, row: Row) -> Callable[[], None]:
+        """Returns what to do once the transaction has committed."""
+        origin, latest = Origin(row.number, row.last_seq, self.number), {}
+        if self._previewed:  # it gets a version of its own, for the turn to pin
+            shown = prompting.state_numbers(tx, row)
+        for name, held in self.states.items():
+            previewed = self._previewed.get(name)
+            if dumps := held.to_commit(previewed):
+                versions = held.commit(tx, dumps, origin)
+                latest[name] = dumps[-1], versions[-1]
+                if previewed is not None:
+                    shown[name] = versions[0].number
+        if self._previewed and (turn := turns.by_number(tx, row, self.number)):
+            pins = Pins(turn.pins)
+            pins.set_states(shown)
+            turns.pin(tx, row, self.number, pins.data)
+
+        def done() -> None:
+            self._previewed = {}
+            for name, (dump, version) in latest.items():
+                self.states[name].committed(dump, version)
+
+        return done
+
+    def _fence(self, tx: Transaction) -> Row:
+        if self.answer_seq:
+            raise TurnLost("This turn is finished. Check turn.finished, and read turn.answer.")
+        row = self.scope.lock(tx)
+        if not (row and self._lease and row.holder == self._lease.token):
+            raise TurnLost(
+                "This turn no longer holds its conversation: it was left or preempted, or its "
+                "lease ran out. Nothing was written. Enter it again with its key to resume it."
+            )
+        return row

@@ -1,0 +1,32 @@
+"""What an application writes in `Annotated` on the fields of its state."""
+
+from collections.abc import Iterable, Mapping
+from enum import Enum
+
+from lastspoke.errors import InvalidInput
+
+
+class Hidden:
+    """`Annotated[str, Hidden]` keeps a field out of prompts. It is stored as any other."""
+
+
+class Transitions:
+    """`Annotated[Status, Transitions({"new": ["open"]})]` allows a field only those changes."""
+
+    def __init__(self, allowed: Mapping[object, Iterable[object]]) -> None:
+        if not isinstance(allowed, Mapping) or any(
+            isinstance(each, str) or not isinstance(each, Iterable) for each in allowed.values()
+        ):
+            raise InvalidInput("Transitions takes a dict from each value to a list of next ones.")
+        self._allowed = [(_plain(old), list(map(_plain, new))) for old, new in allowed.items()]
+
+    def _check(self, field: str, old: object, new: object) -> None:
+        following = next((each for value, each in self._allowed if value == old), [])
+        if new != old and new not in following:
+            choices = " or ".join(map(repr, following))
+            advice = f"It can go to {choices}." if following else "That is final."
+            raise InvalidInput(f"{field} cannot go from {old!r} to {new!r}. {advice}")
+
+
+def _plain(value: object) -> object:
+    return value.value if isinstance(value, Enum) else value
