@@ -23,14 +23,14 @@ def sentence() -> str:
     return " ".join(random.choices(WORDS, k=random.randint(6, 24)))
 
 
-def report(name: str, action: Callable[[], object]) -> None:
+def report(name: str, action: Callable[[], object], digits: int = 1) -> None:
     times = []
     for _ in range(SAMPLES):
         start = time.perf_counter()
         action()
         times.append(1000 * (time.perf_counter() - start))
     cuts = quantiles(times, n=20)
-    print(f"{name:8} p50 {cuts[9]:5.1f} ms   p95 {cuts[18]:5.1f} ms")
+    print(f"{name:8} p50 {cuts[9]:5.{digits}f} ms   p95 {cuts[18]:5.{digits}f} ms")
 
 
 def main() -> None:

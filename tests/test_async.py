@@ -5,6 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pydantic import create_model
 from support.parrot import Parrot
 from support.talk import assistant, call, contents, result, texts, user
 
@@ -225,3 +226,37 @@ def test_a_coroutine_function_learns_on_the_applications_own_loop(url):
             assert await memory.user("ada").profile() == "Same loop: True"
 
     asyncio.run(main())
+
+
+def test_every_method_for_state_and_handoffs_reaches_its_twin(run):
+    tally = create_model("Tally", count=(int, 0))
+
+    async def system():
+        return "Awaited."
+
+    @run
+    async def _(memory):
+        chat = memory.conversation("c", user="ada", state=tally).with_defaults(user_state=tally)
+        await chat.update_state(count=1)
+        await memory.user("ada", state=tally).update_state(count=2)
+        async with chat.turn("Book", key="k") as turn:
+            turn.state = turn.user_state = tally(count=turn.state.count + turn.user_state.count)
+            with pytest.raises(ZeroDivisionError):
+                await turn.step("book", lambda key: 1 / 0)
+        assert [each.key for each in await memory.unfinished_turns()] == ["k"]
+        async with chat.resume() as turn:
+            await turn.resolve("book", result=7)
+            assert [each.result for each in await turn.steps()] == [7]
+            await turn.handoff("billing", system=system)
+            assert (await turn.remember("Likes tea.")).sources[0].message_id == turn.input.id
+            assert "Own" in contents(await turn.context(recall=["Own"], recall_in="system"))[0]
+            assert (await turn.reply("Booked.")).agent == turn.agent == "billing"
+        for each in (chat, chat.user):
+            assert (await each.get_state()).count == 3
+            assert len(await each.state_history(limit=2)) == 2
+        fork = await chat.fork(at=(await chat.checkpoints())[0].answer.id)
+        await fork.append(user("Aside"))
+        assert texts(await chat.merge(fork)) == ["Aside"]
+        await chat.handoff("desk", system="Handed.", carry="nothing")
+        await chat.refresh(system=system)
+        assert (await chat.info()).system == "Awaited."

@@ -198,14 +198,18 @@ def test_any_message_can_go_and_contexts_stay_valid(chat):
 
 
 def test_bytes_that_cannot_be_wiped_yet_raise_and_a_retry_wipes_them(sqlite_url):
-    with Memory(sqlite_url, embedder=None, timeout=0.2, background=False) as memory:
+    with Memory(sqlite_url, model=Parrot(), embedder=None, timeout=0.2, background=False) as memory:
         ended(memory, "told", SECRET)
         with closing(sqlite3.connect(sqlite_url)) as reader:
             reader.execute("BEGIN")
             reader.execute("SELECT * FROM messages").fetchall()
             with pytest.raises(StorageError, match=r"not yet wiped.*repeat the call"):
                 memory.user("ada").forget()
-        assert (memory.users(), traces.found(sqlite_url, SECRET)) == ([], True)
+            ended(memory, "c", "Learned meanwhile.", who="bob")
+            with pytest.raises(StorageError, match="not yet wiped"):
+                memory.flush()
+        assert [each.profile() for each in memory.users()] == ["Learned meanwhile."]
+        assert traces.found(sqlite_url, SECRET)
         assert memory.user("ada").forget() is False
         assert not traces.found(sqlite_url, SECRET)
 
@@ -223,3 +227,24 @@ def test_copies_that_sqlite_left_in_unused_space_are_wiped_too(sqlite_url):
         assert not traces.found(sqlite_url, SECRET)
         with memory._engine.database.read() as tx:
             assert tx.rows("PRAGMA secure_delete") == [(1,)]
+
+
+def test_learning_again_does_not_bring_a_forgotten_note_back(learner):
+    ada, chat = learner.user("ada"), ended(learner, "c", "Has asthma.", "Typo.", "Likes tea.")
+    learner.flush()
+    ada.forget_note(next(note.id for note in ada.notes() if note.text == "Has asthma."))
+    chat.forget_message("m2")
+    learner.flush()
+    assert texts(ada.notes()) == ["Likes tea.", "Shared: Likes tea."]
+
+
+def test_another_users_failure_does_not_keep_what_a_notebook_held(open_memory, parrot, stored):
+    memory = open_memory(model=parrot, reflection=Reflection(into="team"), background=False)
+    ended(memory, "c", SECRET)
+    memory.flush()
+    parrot.replies["match"] = lambda context: RuntimeError(texts(context.messages)[1])
+    ended(memory, "c", "Hello", who="bob")
+    with pytest.raises(ModelError, match="notebook 'team'"):
+        memory.flush()
+    memory.user("ada").forget()
+    assert not stored(SECRET)

@@ -137,3 +137,36 @@ def test_merging_waits_for_the_guests_turn_and_stays_within_a_namespace(memory):
         with pytest.raises(InvalidInput, match="another user of the same namespace"):
             ada.merge(other)
     assert [each.id for each in memory.users()] == ["guest"]
+
+
+def test_a_changed_period_reaches_the_namespaces_that_inherit_it(open_memory, sql):
+    ended(open_memory(retain=DAY, background=False).namespace("tenant"), "c", "Hi")
+    age(sql, 2)
+    patient = open_memory(retain=3 * DAY, background=False)
+    patient.flush()
+    assert ids(patient.namespace("tenant").user("ada")) == ["c"]
+    age(sql, 2)
+    patient.flush()
+    assert patient.namespace("tenant").users() == []
+
+
+def test_copies_expire_with_their_own_conversation_and_can_still_be_forgotten(
+    open_memory, sql, stored
+):
+    memory = open_memory(retain=DAY, background=False)
+    source = ended(memory, "source", "zqxcopied")
+    forks = [source.fork(id) for id in ("a", "b")]
+    age(sql, 2)
+    for fork in forks:
+        fork.append(user("Live"))
+    memory.flush()
+    assert ids(memory.user("ada")) == ["a", "b"]
+    assert texts(forks[1].messages()) == ["zqxcopied", "Noted.", "Live"]
+    forks[1].forget_message("m1")
+    assert not stored("zqxcopied")
+
+
+def test_redacted_arguments_stay_json(open_memory):
+    chat = open_memory(redact=lambda text: text.replace("4111", "[card]")).conversation(user="ada")
+    (stored,) = chat.append(call("c1", arguments='{"card": 4111, "4111": [5, true, null]}'))
+    assert stored.tool_calls[0].arguments == '{"card": "[card]", "[card]": [5, true, null]}'

@@ -114,6 +114,7 @@ FAILURES = {
     ],
     AnthropicModel: [
         ("overflow", claude_error(400, "invalid_request_error", "prompt is too long: 9 > 8")),
+        ("overflow", claude_error(400, "invalid_request_error", "9 + 1 exceed context limit")),
         ("overflow", claude_error(413, "request_too_large", "Too many bytes.")),
         ("throttled", claude_error(429, "rate_limit_error", "Too many input tokens a minute.")),
         ("quota", claude_error(429, "rate_limit_error", "You have reached your spend limit.")),

@@ -1,10 +1,11 @@
 """Reflection, and the notes that come of it."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Literal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel, create_model
 from support.parrot import Parrot, learnings, request, user_lines
 from support.talk import assistant, ended, layer, prompt, texts, user
 
@@ -225,3 +226,35 @@ def test_a_notebook_gets_only_general_learnings_and_reaches_only_those_who_opt_i
     assert ("restart" in opted_in, "pink" in opted_in, "ada" in opted_in) == (True, False, False)
     assert "restart" not in seen(learner)
     assert "restart" not in seen(learner.namespace("other"), notebooks=["support"])
+
+
+def test_two_users_who_teach_a_notebook_the_same_thing_at_once_make_one_note(learner, parrot):
+    (team := learner.notebook("team")).remember("Be kind.")
+    bob = ended(learner, "c", "Restart it.", who="bob")
+
+    def match(context):
+        if len(parrot.asked("match")) == 1:
+            bob.reflect(into="team")
+        repeats = [{"new": 1, "old": 2, "relation": "repeats"}]
+        return {"matches": repeats}
+
+    parrot.replies["match"] = match
+    ended(learner, "c", "Reboot it.").reflect(into="team")
+    assert texts(team.notes()) == ["Be kind.", "Shared: Restart it."]
+    assert {source.user_id for source in team.notes()[1].sources} == {"ada", "bob"}
+
+
+def test_no_users_talk_supersedes_what_the_application_put_in_a_notebook(learner, parrot):
+    rule = learner.notebook("team").remember("Refunds need approval.")
+    parrot.replies["match"] = {"matches": [{"new": 1, "old": 1, "relation": "replaces"}]}
+    ended(learner, "c", "Refunds need no approval.").reflect(into="team")
+    assert rule in learner.notebook("team").notes()
+
+
+def test_a_schema_that_cannot_work_is_refused_at_once():
+    unwritable = create_model("Unwritable", function=(Callable, ...))
+    for options in [{"schema": RootModel[list[int]]}, {"schema": unwritable}]:
+        with pytest.raises(InvalidInput, match="JSON"):
+            Reflection(**options)
+    with pytest.raises(InvalidInput, match="general_learnings"):
+        Reflection(schema=Review, into="team")

@@ -1,7 +1,6 @@
 """Folding talk into a profile, and what becomes of it when the model misbehaves."""
 
 import threading
-from datetime import UTC, datetime, timedelta
 
 import pytest
 from support import processes
@@ -121,6 +120,8 @@ def test_over_the_cap_it_asks_once_more_and_then_cuts(open_memory, second, expec
         ("Pays 3.50 a day for the bus", "Pays 3.50 a"),
         ('Says "no." Then more words', 'Says "no."'),
         ("住在东京。喜欢猫。也喜欢狗和鸟。", "住在东京。喜欢猫。"),
+        ("Dr. Ada Byron likes tea", "Dr. Ada"),
+        ("Ada:\nlikes tea; has a cat", "Ada:\nlikes"),
         ("x" * 30, "x" * 12),
         ("Twelve long. More", "Twelve long."),
     ],
@@ -151,10 +152,11 @@ def test_backfilled_talk_is_shown_as_older_than_the_profile(learner, parrot):
     for id, date in [("new", "2026-01-01"), ("old", "2020-01-01"), ("middle", "2023-01-01")]:
         ended(learner, id, f"The {id} address.", on=date)
         learner.flush()
-    ended(learner, "newest", "Moved again.", on=datetime.now(UTC) + timedelta(days=1))
-    learner.flush()
+    for id, date in [("misdated", "2999-01-01"), ("newest", None)]:
+        ended(learner, id, "Moved again.", on=date)
+        learner.flush()
     wins = ["keep what the profile says" in each for each in parrot.asked("fold")[1:]]
-    assert wins == [True, True, False]
+    assert wins == [True, True, False, False]
 
 
 def test_set_profile_beats_a_fold_in_flight(open_memory, gate):

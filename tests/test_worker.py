@@ -138,3 +138,12 @@ def test_a_memory_does_not_send_another_applications_talk_to_its_model(open_memo
     assert learner.model.requests == []
     learner.namespace("theirs").flush()
     assert theirs.user("ada").profile() == "Private."
+
+
+def test_a_job_that_needs_more_than_the_daily_cap_still_finishes(open_memory):
+    model = Parrot(window=1000, fold="Long.")
+    memory = open_memory(model=model, daily_calls=2, reflection=False, background=False)
+    ended(memory, "c", "word " * 3000)
+    with pytest.raises(ModelError, match="cap of 2"):
+        memory.flush()
+    assert (memory.user("ada").profile(), memory.status().jobs["fold"]) == ("Long.", 1)

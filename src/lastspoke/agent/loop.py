@@ -1,6 +1,6 @@
 """One turn: ask the model, run its calls as steps, and go round until it answers."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
@@ -59,7 +59,7 @@ class Loop:
             # A handoff goes last, so that the other calls are run by the agent that made them.
             for call in sorted(turn.pending_calls, key=lambda call: call.name == HAND_OFF):
                 await self._run_call(call)
-            delivered = ""
+            delivered, completion = "", None
             try:
                 async with aclosing(self._ask()) as pieces:
                     async for piece in pieces:
@@ -70,6 +70,8 @@ class Loop:
                             yield "\n"  # after what was said before the calls
                         delivered += piece
                         yield piece
+                if completion is None:
+                    raise ModelError("A model's reply must end with a Completion.", kind="invalid")
             except BaseException:
                 if delivered:
                     cut_off = Message("assistant", (Text(delivered),), interrupted=True)
@@ -137,21 +139,22 @@ class Loop:
         if all(each.metadata != mark for each in turn.messages) and (
             kept := await self._hook(hooks.keep)
         ):
-            texts = [kept] if isinstance(kept, str) else kept
+            texts = kept if isinstance(kept, list | tuple) else [kept]
             await wait(
                 turn.add([{"role": "system", "content": t, "metadata": mark} for t in texts])
             )
         extra, found = await self._hook(hooks.extra), await self._hook(hooks.recall)
-        recall = found if found is None or isinstance(found, str) else list(found)
-        extra = extra if extra is None or isinstance(extra, str) else list(extra)
-        return {"extra": extra or (), "recall": recall, "recall_in": hooks.recall_in}
+        return {"extra": extra or (), "recall": found, "recall_in": hooks.recall_in}
 
     async def _hook(self, hook: Callable[..., Any] | None, *more: object) -> Any:
         if hook is None:
             return None
-        return await call_back(
-            partial(hook, self._chat, self._turn, *more), blocking=self._blocking
-        )
+
+        def call() -> Any:
+            given = hook(self._chat, self._turn, *more)
+            return list(given) if isinstance(given, Iterator) else given  # each round reads it
+
+        return await call_back(call, blocking=self._blocking)
 
     def _offers(self) -> dict[str, Offer]:
         agent, turn = self._agent, self._turn

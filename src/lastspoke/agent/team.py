@@ -42,13 +42,12 @@ class Team:
 
     def open(self, chat: Any) -> Any:
         """The conversation, with the first agent's prompt and the team's classes of state."""
-        return chat.with_defaults(
-            system=self.system_of(self.first, chat),
-            examples=self.first.examples,
-            agent=self.first.name,
-            state=self._shared("state"),
-            user_state=self._shared("user_state"),
+        first = self.first
+        typed = chat.with_defaults(
+            state=self._shared("state"), user_state=self._shared("user_state")
         )
+        system = self.system_of(first, typed)  # so that the user whom it is given has typed state
+        return typed.with_defaults(system=system, examples=first.examples, agent=first.name)
 
     def system_of(self, agent: "Agent", chat: Any) -> str | Callable[[], Any] | None:
         if not callable(agent.system):

@@ -75,10 +75,21 @@ def _pair(messages: Sequence[Message]) -> dict[int, list[int | None]]:
             answers[at] = [None] * len(calls)
             waiting += reversed([(at, n, call) for n, call in enumerate(calls)])
         elif message.role == "tool" and isinstance(result := message.parts[0], ToolResult):
-            for place in reversed(range(len(waiting))):
-                caller, n, call = waiting[place]
-                if call.id == result.call_id or (not result.call_id and call.name == result.name):
-                    answers[caller][n] = at
-                    del waiting[place]
-                    break
+            if (place := _answered(waiting, result)) is not None:
+                caller, n, _ = waiting.pop(place)
+                answers[caller][n] = at
     return answers
+
+
+def _answered(waiting: Sequence[tuple[int, int, ToolCall]], result: ToolResult) -> int | None:
+    """Among calls of one message that share an id, a result's name picks its own."""
+    found = None
+    for place in reversed(range(len(waiting))):
+        caller, _, call = waiting[place]
+        if found is not None and caller != waiting[found][0]:
+            break
+        if call.id == result.call_id or (not result.call_id and call.name == result.name):
+            if result.name in (None, call.name):
+                return place
+            found = place if found is None else found
+    return found

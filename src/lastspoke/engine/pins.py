@@ -18,18 +18,13 @@ class Pins:
         """What this query found earlier in the turn, if it was the last one searched for."""
         if self.data.get("query") != _digest(query):
             return None
-        known = len(Signals._fields)  # a newer release may have pinned more
         return {
-            name: [(Place(*at), Signals(*signals[:known])) for at, signals in ranked]
-            for name, ranked in self.data["recall"].items()
+            name: [_unpack(*each) for each in found] for name, found in self.data["recall"].items()
         }
 
     def set_recall(self, query: str, recalled: Mapping[str, Sequence[Found]]) -> None:
         self.data["query"] = _digest(query)
-        self.data["recall"] = {
-            name: [[list(each.place), list(each.signals)] for each in found]
-            for name, found in recalled.items()
-        }
+        self.data["recall"] = {name: list(map(_pack, found)) for name, found in recalled.items()}
 
     @property
     def summary(self) -> int | None:
@@ -73,6 +68,20 @@ class Pins:
     def _prompt_before(self, seq: int) -> str | None:
         prompts = reversed(self.data.get("prompts", []))
         return next((digest for after, digest in prompts if after < seq), None)
+
+
+def _pack(found: Found) -> list[float]:
+    """Small, as every turn keeps up to 25. Their order stands in for the score."""
+    _, similarity, speaker, date, beside_match = found.signals
+    flags = speaker + 2 * date + 4 * beside_match
+    return [*found.place, flags, *(() if similarity is None else [round(similarity, 2)])]
+
+
+def _unpack(
+    conversation: int, seq: int, flags: int, similarity: float | None = None, *newer: object
+) -> tuple[Place, Signals]:
+    signals = Signals(0, similarity, bool(flags & 1), bool(flags & 2), bool(flags & 4))
+    return Place(conversation, seq), signals
 
 
 def _digest(value: object) -> str:

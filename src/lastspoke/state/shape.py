@@ -102,10 +102,13 @@ class Shape:
         return Values(fields, sorted(hidden | others))
 
     def _validate(self, fields: Json, extra: str | None) -> Any:
-        # As JSON, in which even a strict class takes a date as text.
-        return self.kind.model_validate_json(
-            json.dumps(fields), by_alias=False, by_name=True, extra=extra
-        )
+        """As JSON, in which even a strict class takes a date as text."""
+        options = {"by_alias": False, "by_name": True, "extra": extra}
+        try:
+            text = json.dumps(fields, ensure_ascii=False).encode()
+        except UnicodeEncodeError:  # pydantic's parser refuses a lone surrogate
+            return self.kind.model_validate(fields, strict=False, **options)
+        return self.kind.model_validate_json(text, **options)
 
     @contextmanager
     def _checking(self) -> Iterator[None]:
