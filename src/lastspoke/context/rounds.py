@@ -75,7 +75,8 @@ def _pair(messages: Sequence[Message]) -> dict[int, list[int | None]]:
             answers[at] = [None] * len(calls)
             waiting += reversed([(at, n, call) for n, call in enumerate(calls)])
         elif message.role == "tool" and isinstance(result := message.parts[0], ToolResult):
-            if (place := _answered(waiting, result)) is not None:
+            place = _answered(waiting, result)
+            if place is not None:
                 caller, n, _ = waiting.pop(place)
                 answers[caller][n] = at
     return answers
