@@ -1,6 +1,7 @@
 """What one release stores, every later one must read. These bytes may be added to, never edited."""
 
-from support.talk import assistant, result
+from pydantic import create_model
+from support.talk import assistant, ended, layer, result
 
 from lastspoke import Media, Opaque, Reasoning, Text, ToolCall, ToolResult
 from lastspoke.recall import terms
@@ -16,11 +17,14 @@ TOOL = """{"parts":[{"type":"tool_result","call_id":"c1","text":"No","name":"fin
 NEWER = '{"parts":[{"type":"text","text":"Hi","tone":"warm"},{"type":"scent"}],"mood":1}'
 
 
+def literal(url, body):
+    digits = body.encode().hex()
+    return f"decode('{digits}', 'hex')" if url.startswith("postgres") else f"x'{digits}'"
+
+
 def read_back(url, chat, sql, message, body):
     (stored,) = chat.append(message)
-    digits = body.encode().hex()
-    literal = f"decode('{digits}', 'hex')" if url.startswith("postgres") else f"x'{digits}'"
-    sql(f"UPDATE messages SET body = {literal} WHERE seq = {stored.seq}")
+    sql(f"UPDATE messages SET body = {literal(url, body)} WHERE seq = {stored.seq}")
     return chat.messages()[-1]
 
 
@@ -45,6 +49,23 @@ def test_what_a_newer_release_adds_does_not_stop_this_one(url, chat, sql):
     assert chat.context("Go on").to_anthropic()["messages"][1]["content"] == [
         {"type": "text", "text": "Hi"}
     ]
+
+
+def test_what_was_learned_and_the_state_are_read(url, learner, sql):
+    chat = ended(learner, "c", "Hi", state=create_model("State", a=(int, 0)))
+    chat.summarize()
+    learner.flush()
+    for table, body in {
+        "states": '{"fields":{"a":1,"b":2},"hidden":["b"]}',
+        "profiles": '{"text":"Vegan."}',
+        "summaries": '{"text":"A greeting."}',
+        "statements": '{"text":"Likes tea.","cites":[[1,"m1"]]}',
+    }.items():
+        sql(f"UPDATE {table} SET body = {literal(url, body)}")
+    assert layer(chat.context("Hi"), "state")[1:] == ["- a: 1"]
+    assert (chat.user.profile(), chat.info().summary) == ("Vegan.", "A greeting.")
+    note = chat.user.notes()[0]
+    assert (note.text, note.sources[0].message_id) == ("Likes tea.", "m1")
 
 
 def test_terms_change_only_with_their_version():

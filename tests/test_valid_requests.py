@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+from pydantic import BaseModel
 from support import mess
 from support.rules import CHECKS, check_all
 from support.sdk_types import check_types, conforms
@@ -17,6 +18,10 @@ from lastspoke.messages.tokens import estimate_tokens
 SEEDS = int(os.environ.get("LASTSPOKE_TEST_SEEDS", "100"))
 COUNTERS = {"estimate": estimate_tokens, "characters": len, "quarters": lambda text: len(text) // 4}
 SYSTEM, INPUT = "You are a travel agent.", "Which hotel in Lisbon was it?"
+
+
+class Jotting(BaseModel):
+    text: str
 
 
 def words_sent(request):
@@ -51,13 +56,19 @@ def test_messy_logs_under_random_budgets(open_memory, counter):
             system=SYSTEM,
             examples=mess.log(random, random.choice([0, 5])),
             history=mess.log(random, random.choice([0, 5])),
+            state=random.choice([None, Jotting(text=mess.text(random))]),
         )
         chat.append(mess.log(random, 30))
+        carry = random.choice([None, None, None, "messages", "speech", "nothing"])
+        if carry:
+            chat.handoff("billing", system=SYSTEM, carry=carry)
+            chat.append(mess.log(random, random.choice([0, 5])))
         budget = random.choice([random.randint(250, 400), random.randint(400, 9000)])
         options = {
             "budget": budget,
             "tools": random.choice([None, [mess.TOOL]]),
             "extra": random.choice([(), [mess.text(random), mess.text(random)]]),
+            "recall_in": random.choice(["input", "input", "system"]),
         }
         other = chat.context(INPUT, **options)
         check(other, budget, count)
@@ -65,6 +76,8 @@ def test_messy_logs_under_random_budgets(open_memory, counter):
         with chat.turn(INPUT) as turn:
             for step in mess.log(random, 4):
                 turn.add(step)
+                if carry and random.random() < 0.2:
+                    turn.handoff("desk", system=SYSTEM, carry=carry)
                 check(turn.context(**options), budget, count)
             context = turn.context(**options)
         squeezed += any("window" in piece.reason for piece in context.explain().left_out)

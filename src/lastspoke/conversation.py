@@ -13,6 +13,7 @@ from lastspoke.engine.checkpoints import Checkpoint
 from lastspoke.engine.entering import Attempt
 from lastspoke.engine.info import ConversationInfo, read_info
 from lastspoke.engine.leases import busy, wait_for_lease
+from lastspoke.engine.options import Options
 from lastspoke.engine.pending import Pending, prepare_all
 from lastspoke.engine.scope import Scope
 from lastspoke.engine.states import StateVersion
@@ -29,7 +30,7 @@ from lastspoke.recall.hit import Hit
 from lastspoke.store import log, reflections
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction, from_micros
-from lastspoke.store.states import Origin, StateRow
+from lastspoke.store.states import Origin, StateRow, latest
 from lastspoke.turn import Turn
 
 if TYPE_CHECKING:
@@ -282,7 +283,7 @@ class Conversation:
 
     def _context(self, input: object, *arguments: object) -> Operation[Context]:
         given = [] if input is None else read_messages(input, self._limits, role="user")
-        options = prompting.Options.read(self._limits, *arguments)
+        options = Options.read(self._limits, *arguments)
         draft = yield from prompting.draft_for_conversation(self._scope, given, options)
         return Context(draft, self._limits)
 
@@ -301,7 +302,7 @@ class Conversation:
     def _stored_state(self) -> StateRow | None:
         with self._engine.database.read() as tx:
             row = self._scope.find(tx)
-            return states.latest(tx, row.key) if row else None
+            return latest(tx, row.key) if row else None
 
     def _update_state(self, change: object, fields: Mapping[str, Any]) -> Operation[Any]:
         update = states.Update(self._scope.opening.state, change, fields)

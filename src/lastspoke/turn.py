@@ -13,8 +13,8 @@ from lastspoke.engine import fronting, stepping
 from lastspoke.engine.entering import Attempt, enter
 from lastspoke.engine.holder import Holder
 from lastspoke.engine.leases import wait_for_lease
+from lastspoke.engine.options import Options
 from lastspoke.engine.pending import Pending, prepare_all
-from lastspoke.engine.prompting import Options
 from lastspoke.engine.scope import Scope
 from lastspoke.engine.states import Held
 from lastspoke.engine.stepping import NO_RESULT, Running, Step, Stepping

@@ -23,7 +23,7 @@ from lastspoke.store import conversations, owners, profiles, work
 from lastspoke.store.dialect import Transaction
 from lastspoke.store.owners import OwnerKey
 from lastspoke.store.profiles import Version
-from lastspoke.store.states import OF_USER, Origin, StateRow
+from lastspoke.store.states import OF_USER, Origin, StateRow, latest
 
 
 class User(NoteKeeper):
@@ -129,7 +129,7 @@ class User(NoteKeeper):
     def _stored_state(self) -> StateRow | None:
         with self._engine.database.read() as tx:
             owner = owners.find(tx, self._key)
-            return states.latest(tx, (owner.id, OF_USER)) if owner else None
+            return latest(tx, (owner.id, OF_USER)) if owner else None
 
     def _merge(self, other: "User | str", wait: float) -> Operation[dict[str, str]]:
         if isinstance(other, User):

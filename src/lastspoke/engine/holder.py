@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from lastspoke.context.draft import Draft
-from lastspoke.engine import prompting, writing
+from lastspoke.engine import prompting, showing, writing
 from lastspoke.engine.entering import Entered
+from lastspoke.engine.options import Options
 from lastspoke.engine.pending import Pending
 from lastspoke.engine.pins import Pins
 from lastspoke.engine.scope import Scope
@@ -40,7 +41,7 @@ class Holder:
         if lease:
             self.engine.leases.release(lease)
 
-    def draft(self, options: prompting.Options) -> Draft:
+    def draft(self, options: Options) -> Draft:
         """Commits no state, so a turn that fails before its first write has changed none."""
         changed = self._changed() if self._lease else {}
         previews = {name: self.states[name].preview(dump) for name, dump in changed.items()}
@@ -104,7 +105,7 @@ class Holder:
         """Returns what to do once the transaction has committed."""
         origin, latest = Origin(row.number, row.last_seq, self.number), {}
         if self._previewed:  # it gets a version of its own, for the turn to pin
-            shown = prompting.state_numbers(tx, row)
+            shown = showing.latest_numbers(tx, row)
         for name, held in self.states.items():
             previewed = self._previewed.get(name)
             if dumps := held.to_commit(previewed):

@@ -1,77 +1,30 @@
 """Gathers what a context is made of."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lastspoke.context.dialogue import InTurn, read_dialogue
 from lastspoke.context.draft import Budget, Draft
 from lastspoke.context.front import Front
-from lastspoke.context.layout import STATE, USER_STATE, Layout
+from lastspoke.context.layout import Layout
 from lastspoke.context.piece import Piece, total
 from lastspoke.context.quotes import Quote, Summary
-from lastspoke.engine import recalling
+from lastspoke.engine import recalling, showing
 from lastspoke.engine.briefing import read_briefing
+from lastspoke.engine.options import Options
 from lastspoke.engine.pins import Pins
 from lastspoke.engine.scope import Scope
-from lastspoke.errors import InvalidInput, TurnLost
-from lastspoke.formats.plain import plain
-from lastspoke.formats.read import read_messages
-from lastspoke.formats.tools import Tool, read_tools
-from lastspoke.limits import Limits, check_optional_count, check_type
+from lastspoke.errors import TurnLost
 from lastspoke.messages.message import Message, Place, Record, say
 from lastspoke.messages.parts import Json
 from lastspoke.operation import Operation
-from lastspoke.recall.hit import Hit
 from lastspoke.recall.query import Query
 from lastspoke.state.values import Values
-from lastspoke.store import conversations, fronts, log, owners, states, summaries, turns
+from lastspoke.store import conversations, fronts, log, summaries, turns
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
-
-
-class Options(NamedTuple):
-    query: str | None
-    extra: list[str]
-    tools: list[Tool]
-    budget: int | None
-    recall: list[Hit | str] | None  # in place of our own search
-    recall_in_system: bool
-
-    @classmethod
-    def read(
-        cls,
-        limits: Limits,
-        query: object,
-        extra: object,
-        tools: object,
-        budget: object,
-        recall: object,
-        recall_in: object,
-    ) -> "Options":
-        found: list[Any] | None = None
-        if recall is not None:
-            found = list(recall) if isinstance(recall, Iterable) else [None]
-            if isinstance(recall, str) or not all(isinstance(each, Hit | str) for each in found):
-                raise InvalidInput("recall must be a list of hits or texts.")
-        if recall_in not in ("input", "system"):
-            raise InvalidInput('recall_in must be "input" or "system".')
-        if tools is not None and (
-            isinstance(tools, str | Mapping) or not isinstance(tools, Iterable)
-        ):
-            raise InvalidInput("tools must be a list of tool schemas.")
-        schemas = [
-            check_type(plain(tool, "A tool", limits), dict, "A tool") for tool in tools or ()
-        ]
-        return cls(
-            query=None if query is None else check_type(query, str, "query"),
-            extra=[message.text for message in read_messages(extra or (), limits, role="user")],
-            tools=[tool for schema in schemas for tool in read_tools(schema)],
-            budget=check_optional_count(budget, "budget", least=1),
-            recall=found,
-            recall_in_system=recall_in == "system",
-        )
 
 
 class _Stored(NamedTuple):
@@ -90,12 +43,7 @@ def draft_for_conversation(
         if row := scope.find(tx):
             front, first_seq, hidden = _read_front(tx, row, row.last_front)
             choices = _summaries(tx, row, front, None)
-        owner = row.owner if row else getattr(owners.find(tx, scope.user), "id", 0)
-        keys = _state_keys(owner, row.number if row else -1)
-        values = {name: v.values for name, key in keys.items() if (v := states.latest(tx, key))}
-    for name, shape in ((STATE, scope.opening.state), (USER_STATE, scope.opening.user_state)):
-        if name not in values and (first := shape and shape.first()):
-            values[name] = first
+        values = showing.outside_a_turn(tx, scope, row)
     records: Iterable[Record]
     if row:
         stored = _Stored(front, hidden, choices, values)
@@ -138,7 +86,7 @@ def draft_for_turn(
             choices = _summaries(tx, row, front, min([turn.first_seq, *turn.input_seqs]))
         else:
             choices = [_pinned_summary(tx, row, pins.summary, turn.first_seq)]
-        values = _states_for_turn(tx, row, pins, turn.answer_seq and turn.first_seq, previews)
+        values = showing.for_turn(tx, row, pins, turn.answer_seq and turn.first_seq, previews)
         places = [
             Place(row.number, seq) for seq in dict.fromkeys(turn.input_seqs) if seq >= first_seq
         ]
@@ -162,32 +110,6 @@ def draft_for_turn(
     overhead = [*draft.budget.tool_pieces, *(p for p in draft.pieces if p.layer == "state")]
     pins.set_layout(layout.summary.number if layout.summary else 0, total(overhead))
     return draft, turn.pins, pins
-
-
-def state_numbers(tx: Transaction, row: Row) -> dict[str, int]:
-    latest = {name: states.latest(tx, key) for name, key in _state_keys(*row.key).items()}
-    return {name: version.number for name, version in latest.items() if version}
-
-
-def _state_keys(owner: int, conversation: int) -> dict[str, tuple[int, int]]:
-    return {STATE: (owner, conversation), USER_STATE: (owner, states.OF_USER)}
-
-
-def _states_for_turn(
-    tx: Transaction, row: Row, pins: Pins, at_seq: int | None, previews: dict[str, Values]
-) -> dict[str, Values]:
-    keys = _state_keys(*row.key)
-    if pins.states is not None:
-        pinned = {name: states.by_number(tx, keys[name], n) for name, n in pins.states.items()}
-        return {name: version.values for name, version in pinned.items() if version}
-    read = {
-        name: version
-        for name, key in keys.items()
-        if (version := states.latest(tx, key, at_seq=at_seq if name == STATE else None))
-    }
-    if not previews:
-        pins.set_states({name: version.number for name, version in read.items()})
-    return {name: version.values for name, version in read.items()} | previews
 
 
 def _lay_out(

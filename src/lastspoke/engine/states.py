@@ -28,10 +28,6 @@ class StateVersion:
     after_seq: int | None
 
 
-def latest(tx: Transaction, key: Key) -> StateRow | None:
-    return states.latest(tx, key)
-
-
 def read(shape: Shape | None, stored: StateRow | None) -> Any:
     """An instance. With no class, the JSON values, or None."""
     if shape is None:

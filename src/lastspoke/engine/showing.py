@@ -1,0 +1,48 @@
+"""Which version of each state a context shows."""
+
+from lastspoke.context.layout import STATE, USER_STATE
+from lastspoke.engine.pins import Pins
+from lastspoke.engine.scope import Scope
+from lastspoke.state.values import Values
+from lastspoke.store import owners, states
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction
+
+_NO_CONVERSATION = -1
+
+
+def outside_a_turn(tx: Transaction, scope: Scope, row: Row | None) -> dict[str, Values]:
+    """The latest, or where there is none yet, what the first write would store."""
+    owner = row.owner if row else getattr(owners.find(tx, scope.user), "id", 0)
+    keys, shown = _keys(owner, row.number if row else _NO_CONVERSATION), {}
+    for name, shape in ((STATE, scope.opening.state), (USER_STATE, scope.opening.user_state)):
+        version = states.latest(tx, keys[name])
+        if values := version.values if version else shape and shape.first():
+            shown[name] = values
+    return shown
+
+
+def latest_numbers(tx: Transaction, row: Row) -> dict[str, int]:
+    latest = {name: states.latest(tx, key) for name, key in _keys(*row.key).items()}
+    return {name: version.number for name, version in latest.items() if version}
+
+
+def _keys(owner: int, conversation: int) -> dict[str, tuple[int, int]]:
+    return {STATE: (owner, conversation), USER_STATE: (owner, states.OF_USER)}
+
+
+def for_turn(
+    tx: Transaction, row: Row, pins: Pins, at_seq: int | None, previews: dict[str, Values]
+) -> dict[str, Values]:
+    keys = _keys(*row.key)
+    if pins.states is not None:
+        pinned = {name: states.by_number(tx, keys[name], n) for name, n in pins.states.items()}
+        return {name: version.values for name, version in pinned.items() if version}
+    read = {
+        name: version
+        for name, key in keys.items()
+        if (version := states.latest(tx, key, at_seq=at_seq if name == STATE else None))
+    }
+    if not previews:
+        pins.set_states({name: version.number for name, version in read.items()})
+    return {name: version.values for name, version in read.items()} | previews
