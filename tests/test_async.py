@@ -40,7 +40,9 @@ def test_the_async_faces_have_the_same_names_and_arguments(name):
             if not name.startswith("_") or (name, kind.__name__[-6:]) == ("__init__", "Memory")
         }
 
-    assert surface(getattr(lastspoke, f"Async{name}")) == surface(getattr(lastspoke, name))
+    awaited = surface(getattr(lastspoke, f"Async{name}"))
+    assert awaited.pop("blocking", "property") == "property"
+    assert awaited == surface(getattr(lastspoke, name))
 
 
 def test_every_method_reaches_its_twin(run):
@@ -247,6 +249,8 @@ def test_every_method_for_state_and_handoffs_reaches_its_twin(run):
         async with chat.resume() as turn:
             await turn.resolve("book", result=7)
             assert [each.result for each in await turn.steps()] == [7]
+            await turn.refresh(system=system)
+            await turn.keep("Found")
             await turn.handoff("billing", system=system)
             assert (await turn.remember("Likes tea.")).sources[0].message_id == turn.input.id
             assert "Own" in contents(await turn.context(recall=["Own"], recall_in="system"))[0]

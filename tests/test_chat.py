@@ -66,3 +66,8 @@ def test_with_no_model_it_says_how_to_set_one(tmp_path):
     _, error = processes.lastspoke("chat", status=1, cwd=tmp_path, LASTSPOKE_MODEL="")
     assert "--model openai:NAME" in error
     assert not list(tmp_path.iterdir())
+
+
+def test_context_does_not_wait_for_another_terminals_reply(arguments, memory):
+    with memory.conversation("c", user="me").turn("From elsewhere"):
+        assert "From elsewhere" in processes.lastspoke(*arguments, "-c", "c", typed="/context")[0]

@@ -181,3 +181,8 @@ def test_forks_merge_back_in_time_order_with_no_repeats_and_no_split_calls(chat,
         chat.merge(memory.conversation(user="bob"))
     hotel.forget()
     assert not stored("zqxinn")
+
+
+def test_a_fork_has_the_summary_that_was_carried(chat):
+    chat.handoff("billing", system="BILLS", carry="summary")
+    assert marks(chat.fork().context("THIRD", query="")) == "BILLS GIST SECOND REPLY THIRD"

@@ -381,3 +381,96 @@ def test_state_and_steps_are_redacted(open_memory, open_chat, stored):
         assert turn.step("look up", lambda key: [SECRET]) == ["[x]"]
         turn.reply("Done.")
     assert (chat.get_state(), stored(SECRET)) == (Trip(card="[x]", guests=["[x]"]), False)
+
+
+class Cart(BaseModel):
+    tags: set[str] = set()
+    items: list[dict] = []
+    cards: dict[str, str] = {}
+    visits: int = 0
+
+
+def test_a_set_that_another_process_stored_in_another_order_is_changed_rightly(url, memory):
+    code = """
+        from pydantic import create_model
+        Cart = create_model("Cart", tags=(set[str], set("abcdefgh")))
+        chat = Memory(url, embedder=None).conversation("c", user="ada", state=Cart)
+        with chat.turn("Hi") as turn:
+            turn.state.tags.remove(args[0])
+            turn.reply("Done.")
+    """
+    for seed, tag in enumerate("abc"):
+        processes.run(code, url, tag, env={"PYTHONHASHSEED": str(seed)})
+    assert sorted(memory.conversation("c", user="ada").get_state()["tags"]) == list("defgh")
+
+
+def test_items_that_look_alike_to_an_older_class_keep_their_own_unknown_fields(open_chat):
+    def release(**more):
+        return create_model("Stay", rooms=(list[create_model("Room", beds=(int, 1), **more)], []))
+
+    open_chat(state=release(view=(str, ""))).update_state(rooms=[{"view": "a"}, {"view": "b"}])
+    older = open_chat(state=release())
+    older.update_state(lambda stay: stay.rooms.insert(0, type(stay.rooms[0])(beds=2)))
+    assert [each.get("view") for each in older.state_history()[-1].values["rooms"]] == [
+        None,
+        "a",
+        "b",
+    ]
+
+
+def test_a_turn_does_not_bring_back_what_a_concurrent_update_removed(open_chat):
+    chat = open_chat(user_state=Cart(cards={"visa": "4111", "old": "1"}))
+    with chat.turn("Hi") as turn:
+        turn.user_state.visits += 1
+        turn.user_state.cards["new"] = "2"
+        chat.user.update_state(lambda cart: cart.cards.pop("visa"))
+        turn.reply("Done.")
+    assert chat.user.get_state() == Cart(visits=1, cards={"old": "1", "new": "2"})
+
+
+@pytest.mark.parametrize("item", [{"name": SECRET, "qty": 1, "status": "open"}, {SECRET: 1}])
+def test_forgetting_follows_an_item_through_edits_and_spares_its_neighbours(
+    open_chat, stored, item
+):
+    chat = open_chat(state=Cart)
+    milk, bread = ({"name": name, "qty": 1, "status": "open"} for name in ("milk", "bread"))
+    take_turn(chat, user("First", id="m1"), items=[item])
+    take_turn(chat, "Second", items=[item, milk])
+    take_turn(chat, "Third", items=[milk, item | {"qty": 2}])
+    take_turn(
+        chat, user("Fourth", id="m4"), items=[milk | {"note": "oat"}, item | {"qty": 2}, bread]
+    )
+    chat.forget_message("m1")
+    assert (chat.get_state().items, stored(SECRET)) == ([milk | {"note": "oat"}, bread], False)
+    chat.forget_message("m4")
+    assert chat.get_state().items == [milk]
+
+
+def test_forgetting_reaches_a_change_made_beside_the_turn_and_no_fork_holds_it(open_chat, stored):
+    chat = open_chat(user_state=Habits)
+    with chat.turn(user("Unfinished", id="m1")) as turn:
+        turn.state.card = SECRET
+        turn.add("One moment.")
+        chat.user.update_state(seat=SECRET)
+    chat.update_state(nights=1)
+    assert chat.fork().get_state() == Trip(nights=1)
+    chat.forget_message("m1")
+    assert not stored(SECRET)
+
+
+def test_a_field_that_a_new_release_hides_is_hidden_at_once(open_chat, memory):
+    open_chat(state=create_model("Old", card=(str, SECRET))).append(assistant("Hello"))
+    assert SECRET not in prompt(open_chat().context("Hi"))
+    with open_chat().turn("Hi") as turn:
+        assert SECRET not in prompt(turn.context())
+    assert SECRET not in prompt(memory.conversation("today", user="ada").context("Hi"))
+
+
+def test_errors_quote_no_hidden_value_and_catch_a_nested_typo(open_chat):
+    inner = create_model("Inner", __config__=ConfigDict(extra="forbid"), size=(int, 0))
+    tier = Annotated[str, Hidden, Transitions({})]
+    chat = open_chat(state=create_model("S", tier=(tier, SECRET), inner=(inner, inner())))
+    with pytest.raises(InvalidInput, match=r"^tier cannot change in that way"):
+        chat.update_state(tier="gold")
+    with pytest.raises(InvalidInput, match=r"inner\.typo"):
+        chat.update_state(inner={"typo": 1})

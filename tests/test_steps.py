@@ -308,3 +308,16 @@ def test_a_thousand_turns_with_a_small_state_take_under_three_megabytes(sqlite_u
                 turn.state.count += 1
                 turn.reply(" ".join(chance.choices(words, k=25)))
     assert os.path.getsize(sqlite_url) < 3_000_000
+
+
+def test_a_write_inside_a_step_does_not_commit_its_half_done_change(chat):
+    def book(key):
+        turn.state.count += 1
+        turn.add("Working on it.")
+        return 1 / turn.resumed
+
+    with chat.turn("Book", key="k") as turn, pytest.raises(ZeroDivisionError):
+        turn.step("book", book)
+    with chat.resume() as turn:
+        turn.step("book", book, repeatable=True)
+    assert chat.get_state().count == 1

@@ -61,7 +61,7 @@ class Conversation:
     def user(self) -> "User":
         from lastspoke.user import User
 
-        return User(self._engine, self._scope.user, self._scope.opening.user_state)
+        return User(self._engine, self._scope.user, self._scope.opening.user_state, via=self.id)
 
     def with_defaults(
         self,
@@ -326,12 +326,8 @@ class Conversation:
         yield from fronting.summarize_if_carried(scope, handoff, in_turn=False)
 
     def _refresh(self, system: object, wait: float) -> Operation[None]:
-        scope = self._scope
-        text = yield from fronting.read_system(
-            scope, scope.opening.system if system is None else system
-        )
-        change = partial(fronting.refresh, scope, text, system is not None)
-        yield from scope.write_between_turns(change, wait)
+        change = yield from fronting.read_refresh(self._scope, system)
+        yield from self._scope.write_between_turns(change, wait)
 
     def _merge(self, forks: Sequence[object], wait: float) -> Operation[list[Message]]:
         scopes = [check_type(each, Conversation, "A fork")._scope for each in forks]

@@ -21,7 +21,9 @@ from lastspoke.engine.stepping import NO_RESULT, Running, Step, Stepping
 from lastspoke.errors import InvalidInput
 from lastspoke.formats.read import MessageLike
 from lastspoke.learning import notes as note_rules
-from lastspoke.messages.message import Message
+from lastspoke.limits import check_type
+from lastspoke.messages import blocks
+from lastspoke.messages.message import Message, say
 from lastspoke.messages.note import Note
 from lastspoke.messages.parts import ToolCall
 from lastspoke.notebook import read_note
@@ -123,6 +125,13 @@ class Turn:
         """Stores tool calls, their results, or words said on the way. Text is the assistant's."""
         return self._held.append(self._prepare(messages))
 
+    def keep(self, *texts: str) -> None:
+        """As a context's `extra`, but stored, so that later turns see it. A repeat is skipped."""
+        wrapped = (blocks.kept(check_type(text, str, "Kept text")) for text in texts)
+        batch = self._prepare([say("system", text) for text in dict.fromkeys(wrapped)])
+        kept = {each.text for each in self.messages if each.role == "system"}
+        self._held.append([each for each in batch if each.message.text not in kept])
+
     def reply(self, message: MessageLike) -> Message:
         """Stores the answer, finishes the turn and frees the conversation."""
         batch = self._prepare(message)
@@ -180,6 +189,10 @@ class Turn:
         """As `Conversation.handoff`, but the next agent goes on with this turn's input."""
         run(self._handoff(agent, system, carry, examples))
 
+    def refresh(self, *, system: str | Callable[[], str] | None = None) -> None:
+        """As `Conversation.refresh`, from this turn's next context on."""
+        run(self._refresh(system))
+
     @property
     def _held(self) -> Holder:
         if self._holder is None:
@@ -208,6 +221,9 @@ class Turn:
     def _prepare(self, given: object) -> list[Pending]:
         return prepare_all(given, self._engine, role="assistant", learn=self._scope.opening.learn)
 
+    def _refresh(self, system: object) -> Operation[None]:
+        self._held.write((yield from fronting.read_refresh(self._scope, system)))
+
     def _handoff(
         self, agent: str, system: object, carry: Carry, examples: object
     ) -> Operation[None]:
@@ -221,9 +237,6 @@ def _do(step: Stepping, function: Callable[[str], Any]) -> Any:
     if inspect.iscoroutinefunction(function):
         raise InvalidInput("Memory cannot await a coroutine function. Use AsyncMemory.")
     if step.begin():
-        try:
+        with step.working():
             step.finish(function(step.key))
-        except BaseException:
-            step.abandon()
-            raise
     return step.result

@@ -29,9 +29,11 @@ from lastspoke.store.states import OF_USER, Origin, StateRow, latest
 class User(NoteKeeper):
     """A handle, from `Memory.user`. An unknown user reads as empty."""
 
-    def __init__(self, engine: Engine, key: OwnerKey, state: Shape | None = None) -> None:
+    def __init__(
+        self, engine: Engine, key: OwnerKey, state: Shape | None = None, *, via: str | None = None
+    ) -> None:
         super().__init__(engine, key)
-        self._state = state
+        self._state, self._via = state, via  # the conversation that gave this handle
 
     def __repr__(self) -> str:
         return f"<User {self.id!r}>"
@@ -100,7 +102,7 @@ class User(NoteKeeper):
             with self._engine.write(self._key.namespace) as tx:
                 owner = owners.lock_or_create(tx, self._key)
                 stop_if_cancelled()
-                if update.store(tx, (owner.id, OF_USER), Origin()):
+                if update.store(tx, (owner.id, OF_USER), self._origin(tx)):
                     return update.result
 
     def state_history(
@@ -125,6 +127,13 @@ class User(NoteKeeper):
             return True
 
         return self._engine.forget(self._key, erase)
+
+    def _origin(self, tx: Transaction) -> Origin:
+        """So that forgetting finds a change that was made on a conversation's behalf."""
+        row = conversations.find(tx, self._key, self._via) if self._via else None
+        if row is None:
+            return Origin()
+        return Origin(row.number, row.last_seq, row.last_turn if row.holder else None)
 
     def _stored_state(self) -> StateRow | None:
         with self._engine.database.read() as tx:

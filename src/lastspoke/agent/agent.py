@@ -1,7 +1,7 @@
 """A model, a prompt and tools, which together answer any conversation."""
 
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any, Literal
 
 from lastspoke.agent.hooks import Hooks
@@ -9,10 +9,10 @@ from lastspoke.agent.loop import Loop
 from lastspoke.agent.offers import BUILTINS, HAND_OFF
 from lastspoke.agent.team import Team
 from lastspoke.agent.tools import Tool
-from lastspoke.agent.waiting import entered, finish, iterate, wait
+from lastspoke.agent.waiting import entered, finish, iterate
 from lastspoke.aio.conversation import AsyncConversation
 from lastspoke.conversation import Conversation
-from lastspoke.errors import InvalidInput, NotFound
+from lastspoke.errors import InvalidInput
 from lastspoke.memory import Memory
 from lastspoke.messages.message import Message
 from lastspoke.models.model import Model
@@ -51,6 +51,8 @@ class Agent:
             raise InvalidInput('An agent\'s model is "openai:NAME", "anthropic:NAME" or a Model.')
         if type(max_rounds) is not int or max_rounds < 0:
             raise InvalidInput("max_rounds must be a whole number of at least 0.")
+        if not (isinstance(name, str | None) and isinstance(description, str)):
+            raise InvalidInput("An agent's name and description must be text.")
         if not isinstance(hooks, Hooks | None):
             raise InvalidInput("hooks must be a Hooks(...).")
         self.model, self.system, self.hooks = found, system, hooks or Hooks()
@@ -105,11 +107,7 @@ class Agent:
             )
         team = Team(self)
         opened = team.open(chat)
-        if self.system:
-            with suppress(NotFound):  # then the turn creates it, with our prompt
-                info = await wait(opened.info())
-                if info.system is None and info.agent is None:
-                    await wait(opened.refresh())  # it was begun by appending, with no prompt
+        _check_options(options, resuming=input is _RESUME)
         unentered = opened.resume(**options) if input is _RESUME else opened.turn(input, **options)
         async with (
             entered(unentered) as turn,
@@ -123,6 +121,12 @@ async def _last(pieces: AsyncGenerator[str | Message, None]) -> Message:
     *_, answer = [each async for each in pieces]
     assert isinstance(answer, Message)
     return answer
+
+
+def _check_options(options: dict[str, Any], *, resuming: bool) -> None:
+    known = ("wait", "lease") if resuming else ("key", "wait", "lease", "preempt")
+    if unknown := options.keys() - known:
+        raise InvalidInput(f"There is no argument {min(unknown)}. Use {', '.join(known)}.")
 
 
 def _listed(given: Any, what: str) -> tuple[Any, ...]:

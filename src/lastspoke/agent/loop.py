@@ -7,22 +7,20 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lastspoke.agent import offers
+from lastspoke.agent.calling import Caller
 from lastspoke.agent.offers import HAND_OFF, Offer
 from lastspoke.agent.team import Team
-from lastspoke.agent.waiting import call_back, each_of, finish, wait, wait_to_the_end
+from lastspoke.agent.waiting import call_back, each_of, suited_to, wait, wait_to_the_end
 from lastspoke.context.context import Context
 from lastspoke.errors import (
     InvalidInput,
     LastspokeError,
     ModelError,
     NotFound,
-    OutcomeUnknown,
-    StorageError,
-    TurnLost,
 )
 from lastspoke.messages.completion import Completion
 from lastspoke.messages.message import Message
-from lastspoke.messages.parts import Text, ToolCall, ToolResult
+from lastspoke.messages.parts import Text
 from lastspoke.models.failures import is_overflow
 from lastspoke.turn import Turn
 
@@ -30,10 +28,6 @@ if TYPE_CHECKING:
     from lastspoke.agent.agent import Agent
 
 _OVERFLOW_TRIES = 3
-_UNKNOWN = (
-    "A call to this tool was cut short, and may or may not have taken effect. It cannot be called "
-    "again before the user has answered. Check by other means, or tell the user."
-)
 
 
 class Loop:
@@ -53,12 +47,10 @@ class Loop:
         turn, spoke = self._turn, False
         if turn.finished and turn.answer:
             yield turn.answer.text
-        elif not turn.finished and self._team.takes_over(turn.agent):
-            await self._hand_off(self._team.first)
+        elif not turn.finished:
+            await self._take_over()
         while not turn.finished:
-            # A handoff goes last, so that the other calls are run by the agent that made them.
-            for call in sorted(turn.pending_calls, key=lambda call: call.name == HAND_OFF):
-                await self._run_call(call)
+            await self._run_calls()
             delivered, completion = "", None
             try:
                 async with aclosing(self._ask()) as pieces:
@@ -73,7 +65,7 @@ class Loop:
                 if completion is None:
                     raise ModelError("A model's reply must end with a Completion.", kind="invalid")
             except BaseException:
-                if delivered:
+                if delivered.strip():
                     cut_off = Message("assistant", (Text(delivered),), interrupted=True)
                     with suppress(LastspokeError):
                         await wait_to_the_end(turn.reply(cut_off))
@@ -135,14 +127,8 @@ class Loop:
     async def _retrieve(self) -> dict[str, Any]:
         """Runs the hooks that run once a turn. Gives the arguments for its contexts."""
         hooks, turn = self._agent.hooks, self._turn
-        mark = {"kept_for": self._agent.name}
-        if all(each.metadata != mark for each in turn.messages) and (
-            kept := await self._hook(hooks.keep)
-        ):
-            texts = kept if isinstance(kept, list | tuple) else [kept]
-            await wait(
-                turn.add([{"role": "system", "content": t, "metadata": mark} for t in texts])
-            )
+        if kept := await self._hook(hooks.keep):
+            await wait(turn.keep(*(kept if isinstance(kept, list | tuple) else [kept])))
         extra, found = await self._hook(hooks.extra), await self._hook(hooks.recall)
         return {"extra": extra or (), "recall": found, "recall_in": hooks.recall_in}
 
@@ -151,18 +137,14 @@ class Loop:
             return None
 
         def call() -> Any:
-            given = hook(self._chat, self._turn, *more)
+            given = hook(suited_to(hook, self._chat), suited_to(hook, self._turn), *more)
             return list(given) if isinstance(given, Iterator) else given  # each round reads it
 
         return await call_back(call, blocking=self._blocking)
 
     def _offers(self) -> dict[str, Offer]:
         agent, turn = self._agent, self._turn
-        states = {
-            type(state): what
-            for what in ("user_state", "state")
-            if (state := getattr(turn, what)) is not None
-        }
+        states = self._team.state_classes(turn)
         offered = [offers.offer(tool, states) for tool in agent.tools]
         offered += (offers.builtin(name, turn, states) for name in agent.builtins)
         if targets := self._team.next_to(agent):
@@ -171,67 +153,29 @@ class Loop:
                 await self._hand_off(targets[agent])
                 return f"Handed to {agent}."
 
-            offered.append(
-                offers.hand_off({n: a.description for n, a in targets.items()}, hand_off)
-            )
+            described = {name: each.description for name, each in targets.items()}
+            offered.append(offers.hand_off(described, hand_off))
         return {each.name: each for each in offered}
+
+    async def _take_over(self) -> None:
+        first, turn = self._team.first, self._turn
+        if self._team.takes_over(turn.agent):
+            await self._hand_off(first)
+        elif first.system and not turn.agent and not (await wait(self._chat.info())).system:
+            await wait(turn.refresh())  # it was begun by appending, with no prompt
+
+    async def _run_calls(self) -> None:
+        turn = self._turn
+        # A handoff goes last, so that the other calls are run by the agent that made them.
+        for call in sorted(turn.pending_calls, key=lambda call: call.name == HAND_OFF):
+            caller = Caller(self._chat, turn, self._offers(), self._team.state_classes(turn))
+            await caller.run(call, partial(self._hook, self._agent.hooks.unknown))
+        if turn.agent and self._team.takes_over(turn.agent):
+            raise InvalidInput(f"A tool handed over to {turn.agent!r}. Add that agent to handoffs.")
 
     async def _hand_off(self, to: "Agent") -> None:
         system = self._team.system_of(to, self._chat) or ""
         await wait(self._turn.handoff(to.name, system=system, carry=to.carry, examples=to.examples))
-
-    async def _run_call(self, call: ToolCall) -> None:
-        if call.name == HAND_OFF and offers.target_of(call) == self._turn.agent is not None:
-            # It was done just before a crash, so the agent that offered it is gone.
-            await wait(self._turn.add(_result(call, f"Handed to {self._turn.agent}.")))
-        elif failure := await self._try_call(call):
-            await wait_to_the_end(self._turn.add(_result(call, failure, is_error=True)))
-
-    async def _try_call(self, call: ToolCall) -> str | None:
-        """Runs it as a step, which stores its result. Otherwise gives what to tell the model."""
-        turn, offered = self._turn, self._offers()
-        if (offer := offered.get(call.name)) is None:
-            return f"There is no such tool. The tools are: {', '.join(offered) or 'none'}."
-        if any(
-            m.role == "tool" and (m.name, m.text) == (call.name, _UNKNOWN) for m in turn.messages
-        ):
-            return _UNKNOWN
-        try:
-            arguments = offer.arguments.read(call.arguments)
-        except InvalidInput as error:
-            return f"The tool was not run, as its arguments are not valid ({error})."
-        began = ended = False
-
-        async def work(key: str) -> object:
-            nonlocal began, ended
-            ours = {"turn": turn, "user": self._chat.user, "key": key}
-            ours |= {"state": turn.state, "user_state": turn.user_state}
-            supplied = {name: ours[what] for name, what in offer.arguments.supplied.items()}
-            began, bound = True, partial(offer.function, **arguments, **supplied)
-            result = await call_back(bound, blocking=self._blocking)
-            ended = True
-            return offers.to_result(result)
-
-        function = (lambda key: finish(work(key))) if self._blocking else work
-        for hook in (self._agent.hooks.unknown, None):
-            try:
-                await wait(turn.run(call, function, repeatable=offer.repeatable))
-                return None
-            except Exception as error:
-                if not began and isinstance(error, OutcomeUnknown):
-                    await self._hook(hook, error)
-                elif not began or (ended and isinstance(error, StorageError | TurnLost)):
-                    raise
-                elif ended:
-                    return f"The tool ran, but its result and changes were not stored. {error}"
-                else:
-                    return f"The tool failed. {type(error).__name__}: {error}"
-        return _UNKNOWN
-
-
-def _result(call: ToolCall, text: str, *, is_error: bool = False) -> Message:
-    result = ToolResult(call.id, text, name=call.name, is_error=is_error)
-    return Message("tool", (result,), name=call.name)
 
 
 def _no_answer(completion: Completion) -> ModelError:

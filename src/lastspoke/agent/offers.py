@@ -69,14 +69,28 @@ def target_of(call: ToolCall) -> object:
     return None
 
 
-def to_result(returned: object) -> object:
+def to_result(returned: object, states: Mapping[type, str]) -> object:
     """What a tool returned, as `turn.run` takes it."""
     from pydantic_core import to_jsonable_python
 
     hits = isinstance(returned, list) and any(isinstance(each, Hit) for each in returned)
     if hits or isinstance(returned, str | ToolResult):
         return returned
-    return to_jsonable_python(returned, fallback=str, inf_nan_mode="strings")
+    return to_jsonable_python(_shown(returned, states), fallback=str, inf_nan_mode="strings")
+
+
+def _shown(value: Any, states: Mapping[type, str]) -> Any:
+    """A state that a tool returns loses its hidden fields."""
+    if type(value) in states:
+        hidden = {name for name, field in type(value).model_fields.items() if _is_hidden(field)}
+        return value.model_dump(mode="json", exclude=hidden, warnings=False)
+    if isinstance(value, dict):
+        return {key: _shown(each, states) for key, each in value.items()}
+    return [_shown(each, states) for each in value] if isinstance(value, list | tuple) else value
+
+
+def _is_hidden(field: Any) -> bool:
+    return any(mark is Hidden or isinstance(mark, Hidden) for mark in field.metadata)
 
 
 async def search_memory(query: str, user: User | AsyncUser, turn: Turn | AsyncTurn) -> object:
@@ -100,7 +114,7 @@ def _state_arguments(kind: Any) -> Arguments:
     fields = {
         name: (Annotated[field.annotation, Field(description=field.description)], LEFT_OUT)
         for name, field in kind.model_fields.items()
-        if not any(mark is Hidden or isinstance(mark, Hidden) for mark in field.metadata)
+        if not (_is_hidden(field) or field.frozen)
     }
     return make_arguments("update_state", fields, {})
 

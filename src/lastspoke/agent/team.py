@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lastspoke.agent.waiting import call_back, finish
+from lastspoke.agent.waiting import call_back, finish, suited_to
 from lastspoke.conversation import Conversation
 from lastspoke.errors import InvalidInput
 
@@ -34,8 +34,9 @@ class Team:
         return self._by_name.get(name, self.first)
 
     def takes_over(self, name: str | None) -> bool:
-        """From an agent that is none of ours. One with no name answers under any prompt."""
-        return None not in (name, self.first.name) and name not in self._by_name
+        """Whether the first agent must bring in its own prompt. One with no name never does."""
+        first = self.first
+        return bool(first.name and name not in self._by_name and (name or first.system))
 
     def next_to(self, agent: "Agent") -> dict[str, "Agent"]:
         return self._next[agent.name]
@@ -53,13 +54,32 @@ class Team:
         if not callable(agent.system):
             return agent.system
         system = agent.system
-        bound = partial(system, chat.user) if inspect.signature(system).parameters else system
+        user = suited_to(system, chat.user)
+        bound = partial(system, user) if inspect.signature(system).parameters else system
         if isinstance(chat, Conversation):
             return lambda: finish(call_back(bound, blocking=True))
         return bound
 
     def _shared(self, what: str) -> object:
         given = [state for a in self._by_name.values() if (state := getattr(a, what)) is not None]
-        if len({each if isinstance(each, type) else type(each) for each in given}) > 1:
+        if len(set(map(_class_of, given))) > 1:
             raise InvalidInput(f"Agents that hand off to each other must have one class of {what}.")
         return given[0] if given else None
+
+    def state_classes(self, turn: Any) -> dict[type, str]:
+        """By the turn's instances, as a handle's class comes first; if one is invalid, by ours."""
+        classes: dict[type, str] = {}
+        for what in ("state", "user_state"):
+            try:
+                state = getattr(turn, what)
+            except InvalidInput:
+                state = self._shared(what)
+            if state is not None and classes.setdefault(_class_of(state), what) != what:
+                raise InvalidInput(
+                    "Tools cannot tell state from user_state. Give each its own class."
+                )
+        return classes
+
+
+def _class_of(state: object) -> type:
+    return state if isinstance(state, type) else type(state)

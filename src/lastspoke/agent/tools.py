@@ -3,7 +3,7 @@
 import inspect
 import re
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from types import UnionType
@@ -105,9 +105,10 @@ class Signature:
     def _build(self, ours: Mapping[Any, str]) -> Arguments:
         supplied, fields = {}, {}
         for name, each in self._parameters.items():
-            is_union = get_origin(each.annotation) in (Union, UnionType)
-            kinds = get_args(each.annotation) if is_union else [each.annotation]
-            if what := next((ours[k] for k in ours if any(k is kind for kind in kinds)), None):
+            kinds = list(_classes_in(each.annotation))
+            # A state's class may be a subclass of the one that the tool names.
+            bases = ((base, what) for k, what in ours.items() for base in _own_bases(k))
+            if what := next((what for base, what in bases if any(base is k for k in kinds)), None):
                 supplied[name] = what
             else:
                 fields[name] = (
@@ -115,6 +116,20 @@ class Signature:
                     ... if each.default is each.empty else each.default,
                 )
         return make_arguments(self._name, fields, supplied)
+
+
+def _classes_in(annotation: Any) -> Iterator[object]:
+    if get_origin(annotation) is Annotated:
+        yield from _classes_in(get_args(annotation)[0])
+    elif get_origin(annotation) in (Union, UnionType):
+        yield from (kind for each in get_args(annotation) for kind in _classes_in(each))
+    else:
+        yield annotation
+
+
+def _own_bases(kind: Any) -> list[object]:
+    """Itself, and the models with fields that it extends."""
+    return [kind, *(b for b in getattr(kind, "__mro__", ()) if getattr(b, "model_fields", None))]
 
 
 def make_arguments(

@@ -11,7 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager, closing, nullcontext
 from typing import Any, TypeVar
 
+from lastspoke.aio.conversation import AsyncConversation
+from lastspoke.aio.turn import AsyncTurn
+from lastspoke.aio.user import AsyncUser
+from lastspoke.conversation import Conversation
+from lastspoke.turn import Turn
+from lastspoke.user import User
+
 T = TypeVar("T")
+
+_ASYNC: dict[type, Any] = {Conversation: AsyncConversation, Turn: AsyncTurn, User: AsyncUser}
 
 
 async def wait(result: Any) -> Any:
@@ -50,6 +59,17 @@ async def each_of(stream: Any) -> AsyncGenerator[Any, None]:
         with closing(stream) if hasattr(stream, "close") else nullcontext():
             for each in stream:
                 yield each
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def suited_to(function: Callable[..., Any], value: Any) -> Any:
+    """A plain function gets blocking handles and an async one async handles, however it is run."""
+    if not is_async(function):
+        return value.blocking if type(value) in _ASYNC.values() else value
+    return _ASYNC[type(value)](value) if type(value) in _ASYNC else value
 
 
 async def call_back(function: Callable[[], Any], *, blocking: bool) -> Any:

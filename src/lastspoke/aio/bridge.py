@@ -58,7 +58,7 @@ async def drive(operation: Operation[T], on_abandon: Callable[[], None] | None =
             if done:
                 result: T = value
                 return result
-            answer = await (call_back(value) if callable(value) else asyncio.sleep(value))
+            answer = await (_call(value) if callable(value) else asyncio.sleep(value))
     except (Exception, asyncio.CancelledError):
         asyncio.get_running_loop().run_in_executor(None, abandon)
         raise
@@ -68,17 +68,17 @@ async def even_if_cancelled(function: Callable[[], None]) -> None:
     await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, function))
 
 
-async def to_the_end(function: Callable[[], None]) -> None:
+async def to_the_end(function: Callable[[], T]) -> T:
     """As `even_if_cancelled`, and the cancellation waits for it."""
-    future = asyncio.get_running_loop().run_in_executor(None, function)
+    future = asyncio.ensure_future(asyncio.to_thread(function))
     try:
-        await asyncio.shield(future)
+        return await asyncio.shield(future)
     except asyncio.CancelledError:
         await asyncio.gather(future, return_exceptions=True)
         raise
 
 
-async def call_back(function: Callable[[], object]) -> object:
+async def _call(function: Callable[[], object]) -> object:
     """Calls the application's function, which may block, or give something to await."""
     if isinstance(function, Call):
         return await function.awaited()

@@ -32,6 +32,11 @@ class AsyncConversation:
         return f"<AsyncConversation {self.id!r} of user {self.user_id!r}>"
 
     @property
+    def blocking(self) -> Conversation:
+        """The same conversation, for code that runs on a thread."""
+        return self._chat
+
+    @property
     def id(self) -> str:
         return self._chat.id
 

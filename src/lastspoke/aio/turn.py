@@ -1,10 +1,11 @@
 """`Turn`, awaited."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, Literal, Self
 
-from lastspoke.aio.bridge import call_back, drive, even_if_cancelled, in_thread, to_the_end
+from lastspoke.aio.bridge import drive, even_if_cancelled, in_thread, to_the_end
 from lastspoke.context.context import Context
 from lastspoke.context.front import Carry
 from lastspoke.engine.stepping import NO_RESULT, Running, Step, Stepping
@@ -21,6 +22,11 @@ class AsyncTurn:
 
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
+
+    @property
+    def blocking(self) -> Turn:
+        """The same turn, for code that runs on a thread."""
+        return self._turn
 
     @property
     def finished(self) -> bool:
@@ -96,6 +102,14 @@ class AsyncTurn:
     async def add(self, *messages: MessageLike) -> list[Message]:
         return await in_thread(self._turn.add, *messages)
 
+    async def keep(self, *texts: str) -> None:
+        await in_thread(self._turn.keep, *texts)
+
+    async def refresh(
+        self, *, system: str | Callable[[], str | Awaitable[str]] | None = None
+    ) -> None:
+        await drive(self._turn._refresh(system))
+
     async def reply(self, message: MessageLike) -> Message:
         return await in_thread(self._turn.reply, message)
 
@@ -133,11 +147,16 @@ class AsyncTurn:
 
 
 async def _do(step: Stepping, function: Callable[[str], Any]) -> Any:
+    """Work that is done stays recorded. A thread cannot be cancelled, so it is waited for."""
+
+    def on_a_thread() -> Any:
+        if inspect.isawaitable(result := function(step.key)):
+            return result
+        return step.finish(result)
+
     if await in_thread(step.begin):
-        try:
-            result = await call_back(partial(function, step.key))
-            await to_the_end(partial(step.finish, result))  # work that is done stays recorded
-        except BaseException:
-            step.abandon()
-            raise
+        with step.working():
+            direct = inspect.iscoroutinefunction(function)
+            if work := function(step.key) if direct else await to_the_end(on_a_thread):
+                await to_the_end(partial(step.finish, await work))
     return step.result

@@ -60,6 +60,11 @@ class AsyncUser(AsyncNoteKeeper):
         return f"<AsyncUser {self.id!r}>"
 
     @property
+    def blocking(self) -> User:
+        """The same user, for code that runs on a thread."""
+        return self._user
+
+    @property
     def id(self) -> str:
         return self._user.id
 

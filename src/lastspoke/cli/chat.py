@@ -10,7 +10,15 @@ from lastspoke.agent.agent import Agent
 from lastspoke.cli.options import KeywordsOnly, Target
 from lastspoke.cli.output import log_to_terminal, print_context, say
 from lastspoke.conversation import Conversation
-from lastspoke.errors import BudgetTooSmall, InvalidInput, LimitExceeded, ModelError, NotFound
+from lastspoke.errors import (
+    BudgetTooSmall,
+    ConversationBusy,
+    InvalidInput,
+    LimitExceeded,
+    ModelError,
+    NotFound,
+    TurnLost,
+)
 from lastspoke.memory import Memory
 from lastspoke.messages.terminal import printable
 
@@ -65,7 +73,11 @@ def chat(
                     say(_HELP, "dim")
                 elif line:
                     _reply(agent, current, line)
-            except (ModelError, BudgetTooSmall, LimitExceeded) as error:
+            except ConversationBusy:
+                say(
+                    "This conversation is busy elsewhere. Try again, or pass --conversation.", "red"
+                )
+            except (ModelError, BudgetTooSmall, LimitExceeded, TurnLost) as error:
                 say(str(error), "red")
 
 
@@ -104,6 +116,8 @@ def _reply(agent: Agent, current: Conversation, line: str) -> None:
             for piece in pieces:
                 if isinstance(piece, str):
                     print(printable(piece), end="", flush=True)
+                elif piece.interrupted:
+                    print(" [cut off]", end="")
     except KeyboardInterrupt:
         print(" [interrupted]", end="")
     finally:
@@ -119,6 +133,6 @@ def _end(memory: Memory, ended: Conversation) -> None:
 def _show_context(current: Conversation) -> None:
     context = None
     if current.exists():
-        with suppress(NotFound), current.resume() as turn:
+        with suppress(NotFound, ConversationBusy), current.resume(wait=0) as turn:
             context = turn.context()
     print_context(context or current.context())

@@ -161,7 +161,9 @@ def _is_plain(message: Message) -> bool:
 def _clean(message: Message) -> Message:
     if _is_plain(message):
         return message
-    if message.role == "system":
+    if message.role == "system" and blocks.is_kept(message.text):
+        message = replace(message, role="user")
+    elif message.role == "system":
         # Only some models take a system message after the first, so it stays in place as a block.
         text = blocks.contain(message.text.strip())
         parts = (Text(blocks.INSTRUCTION.around(text)),) if text else ()

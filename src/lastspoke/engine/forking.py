@@ -6,14 +6,15 @@ from dataclasses import replace
 from datetime import datetime
 
 from lastspoke.context.rounds import find_rounds
-from lastspoke.engine import writing
+from lastspoke.engine import undoing, writing
 from lastspoke.engine.pending import Pending, prepare
 from lastspoke.engine.scope import Scope
 from lastspoke.errors import Conflict
 from lastspoke.messages.message import Message, Record
-from lastspoke.store import conversations, fronts, log, states, turns
+from lastspoke.store import conversations, fronts, log, states, summaries, turns
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
+from lastspoke.store.turns import TurnRow
 
 
 def fork(source: Scope, target: Scope, at: str | None) -> None:
@@ -22,6 +23,7 @@ def fork(source: Scope, target: Scope, at: str | None) -> None:
         row = source.require(source.lock(tx))
         if target.find(tx):
             raise Conflict(f"Conversation {target.id!r} exists already. Fork to a new id.")
+        unfinished = None if at else _unfinished(tx, row)
         if at:
             last_seq = writing.find(tx, row, at).record.message.seq
             records = log.between(tx, row, 1, last_seq)
@@ -29,8 +31,8 @@ def fork(source: Scope, target: Scope, at: str | None) -> None:
             front = fronts.in_force(tx, row.key, last_seq)
         else:
             last_seq, records, front = row.last_seq, _settled(tx, row), row.last_front
-            state, unfinished = states.latest(tx, row.key), _unfinished(tx, row)
-            while state and unfinished and state.origin.turn == unfinished:
+            state = states.latest(tx, row.key)
+            while state and unfinished and state.origin.turn == unfinished.number:
                 state = states.by_number(tx, row.key, state.number - 1)
 
         copy = conversations.create(
@@ -46,6 +48,11 @@ def fork(source: Scope, target: Scope, at: str | None) -> None:
         )
         fronts.copy(tx, row.key, copy.number, front)
         states.copy(tx, row.key, copy.number, state.number if state else 0)
+        if unfinished:  # `update_state` may have built on what it wrote
+            undoing.undo_messages(tx, copy, [unfinished.number], ())
+        summaries.copy(
+            tx, row.key, copy.number, unfinished.first_seq - 1 if unfinished else last_seq
+        )
         turns.copy_finished(tx, row, copy.number, last_seq)
         copies = []
         for record in records:
@@ -91,13 +98,13 @@ def _copy_of(record: Record) -> Pending:
     return prepare(record.message, None, learn=False)._replace(original=record.said_at)
 
 
-def _unfinished(tx: Transaction, row: Row) -> int | None:
+def _unfinished(tx: Transaction, row: Row) -> TurnRow | None:
     turn = turns.latest(tx, row)
-    return turn.number if turn and turn.answer_seq is None else None
+    return turn if turn and turn.answer_seq is None else None
 
 
 def _settled(tx: Transaction, row: Row) -> list[Record]:
     """The log, less any unfinished turn."""
-    unfinished = _unfinished(tx, row)
+    unfinished = getattr(_unfinished(tx, row), "number", None)
     records = log.between(tx, row, 1, row.last_seq)
     return [each for each in records if not (each.in_turn and each.turn == unfinished)]

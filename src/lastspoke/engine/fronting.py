@@ -1,6 +1,6 @@
 """Gives a conversation a new front: at a refresh, or at a handoff. The caller holds the lock."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, get_args
 
 from lastspoke.context.dialogue import is_reply
@@ -64,14 +64,20 @@ def summarize_if_carried(scope: Scope, handoff: Handoff, *, in_turn: bool) -> Op
             logger.warning("A handoff carries the speech, as there is no summary: %s", error)
 
 
-def refresh(scope: Scope, system: str, passed: bool, tx: Transaction, row: Row) -> None:
-    """Unless `passed`, the prompt is the handle's, which may be blank or for an earlier agent."""
-    front, opening = fronts.read(tx, row.key, row.last_front), scope.opening
-    if front.carried.handoff_seq is None or row.agent == opening.agent:
-        front = front._replace(
-            system=system or front.system, examples=opening.examples or front.examples
-        )
-    _add(scope, tx, row, front._replace(system=system) if passed else front)
+def read_refresh(scope: Scope, system: object) -> Operation[Callable[[Transaction, Row], None]]:
+    """Gives the write that makes the refresh."""
+    opening = scope.opening
+    text = yield from read_system(scope, opening.system if system is None else system)
+
+    def refresh(tx: Transaction, row: Row) -> None:
+        front = fronts.read(tx, row.key, row.last_front)
+        if front.carried.handoff_seq is None:  # or the handle's may be an earlier agent's
+            front = front._replace(
+                system=text or front.system, examples=opening.examples or front.examples
+            )
+        _add(scope, tx, row, front if system is None else front._replace(system=text))
+
+    return refresh
 
 
 def _add(scope: Scope, tx: Transaction, row: Row, front: Front) -> None:

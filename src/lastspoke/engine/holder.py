@@ -14,10 +14,11 @@ from lastspoke.engine.scope import Scope
 from lastspoke.errors import Conflict, TurnLost
 from lastspoke.messages.message import Message
 from lastspoke.messages.parts import Json
-from lastspoke.store import conversations, turns
+from lastspoke.store import conversations, steps, turns
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
 from lastspoke.store.states import Origin
+from lastspoke.store.steps import StepRow
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ class Holder:
         self._lease = entered.lease
         self._lock = threading.RLock()  # leaving waits for a write in flight on another thread
         self._previewed: dict[str, Json] = {}  # changes to state that a context has shown
+        self.steps_running = 0
         if entered.lease:
             self.engine.leases.keep(entered.lease)
         self.engine.worker.wake()
@@ -55,12 +57,16 @@ class Holder:
                     turns.pin(tx, self._fence(tx), self.number, pins.data)
         return draft
 
-    def write(self, change: Callable[[Transaction, Row], T]) -> T:
-        """One transaction, which checks the lease and also commits the state."""
+    def write(self, change: Callable[[Transaction, Row], T], *, ending: bool = False) -> T:
+        """One transaction, which checks the lease and also commits the state.
+
+        What a running step does to the state waits for the write `ending` that step, or the turn.
+        """
         with self._lock:
             with self.engine.database.write() as tx:
                 row = self._fence(tx)
-                done = self._commit_states(tx, row)
+                settled = ending or not self.steps_running
+                done = self._commit_states(tx, row) if settled else lambda: None
                 result = change(tx, row)
             done()
         return result
@@ -70,10 +76,11 @@ class Holder:
         batch: Sequence[Pending],
         *,
         finish: bool = False,
-        also: Callable[[Transaction, Row], None] = lambda tx, row: None,
+        step: StepRow | None = None,
     ) -> list[Message]:
         def change(tx: Transaction, row: Row) -> list[Message]:
-            also(tx, row)
+            if step:
+                steps.save(tx, row.key, self.number, step)
             stored = writing.append(tx, row, batch, learn=self.scope.opening.learn, in_turn=True)
             if finish:
                 if stored[-1].seq < self.entered.turn.first_seq:
@@ -83,7 +90,7 @@ class Holder:
             return stored
 
         with self._lock:
-            stored = self.write(change)
+            stored = self.write(change, ending=finish or step is not None)
             self.written = self.written | {message.seq: message for message in stored}
             if finish and self._lease:
                 self.engine.leases.drop(self._lease)

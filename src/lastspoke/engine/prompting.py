@@ -17,6 +17,7 @@ from lastspoke.engine.options import Options
 from lastspoke.engine.pins import Pins
 from lastspoke.engine.scope import Scope
 from lastspoke.errors import TurnLost
+from lastspoke.messages.blocks import is_kept
 from lastspoke.messages.message import Message, Place, Record, say
 from lastspoke.messages.parts import Json
 from lastspoke.operation import Operation
@@ -179,7 +180,7 @@ def _or_leading_instructions(system: str, messages: Iterable[Message]) -> tuple[
     """With no prompt of its own, a conversation uses the system messages that open its log."""
     if system:
         return system, 0
-    leading = list(takewhile(lambda message: message.role == "system", messages))
+    leading = list(takewhile(lambda m: m.role == "system" and not is_kept(m.text), messages))
     return "\n\n".join(message.text for message in leading), len(leading)
 
 

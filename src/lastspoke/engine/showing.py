@@ -18,7 +18,7 @@ def outside_a_turn(tx: Transaction, scope: Scope, row: Row | None) -> dict[str, 
     for name, shape in ((STATE, scope.opening.state), (USER_STATE, scope.opening.user_state)):
         version = states.latest(tx, keys[name])
         if values := version.values if version else shape and shape.first():
-            shown[name] = values
+            shown[name] = values.also_hiding(shape.hidden if shape else ())
     return shown
 
 

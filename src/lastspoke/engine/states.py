@@ -56,6 +56,8 @@ def start(tx: Transaction, key: Key, shape: Shape | None, origin: Origin) -> Sta
         return None
     if (stored := states.latest(tx, key)) is None and (first := shape.first()):
         return states.add(tx, key, None, first, origin)
+    if stored:  # a field may have been marked hidden since
+        return _add_if_changed(tx, key, stored, stored.values.also_hiding(shape.hidden), origin)
     return stored
 
 

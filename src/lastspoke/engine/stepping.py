@@ -2,6 +2,8 @@
 
 import re
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,13 +58,22 @@ class Stepping:
         return not step.finished
 
     def finish(self, result: object) -> None:
-        step = StepRow(self._name, self.key, True, True, _checked(self._holder, result))
-        self._holder.write(lambda tx, row: steps.save(tx, row.key, self._holder.number, step))
+        holder = self._holder
+        step = StepRow(self._name, self.key, True, True, _checked(holder, result))
+        holder.write(lambda tx, row: steps.save(tx, row.key, holder.number, step), ending=True)
         self.result = step.result
 
-    def abandon(self) -> None:
-        """With no result, what the work did to the state is dropped too."""
-        self._holder.roll_back_states()
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Around the work and `finish`. With no result, its changes to state are dropped too."""
+        self._holder.steps_running += 1
+        try:
+            yield
+        except BaseException:
+            self._holder.roll_back_states()
+            raise
+        finally:
+            self._holder.steps_running -= 1
 
     def _note_begun(self, tx: Transaction, row: Row) -> StepRow:
         step = steps.by_name(tx, row.key, self._holder.number, self._name)
@@ -106,10 +117,7 @@ class Running(Stepping):
             result = ToolResult(call.id, "" if plain is None else as_text(plain))
         message = Message("tool", (replace(result, call_id=call.id, name=call.name),))
         step = StepRow(self._name, self.key, True, True)
-        (self.result,) = holder.append(
-            prepare_all(message, holder.engine),
-            also=lambda tx, row: steps.save(tx, row.key, holder.number, step),
-        )
+        (self.result,) = holder.append(prepare_all(message, holder.engine), step=step)
 
 
 def resolve(holder: Holder, name: object, result: object, retry: object) -> None:

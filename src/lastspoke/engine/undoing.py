@@ -4,13 +4,12 @@ from collections.abc import Callable, Container, Sequence
 
 from lastspoke.context.explanation import describe
 from lastspoke.messages.message import Message
-from lastspoke.state.values import same, undo
+from lastspoke.state.undo import Blame, undo
+from lastspoke.state.values import same
 from lastspoke.store import conversations, states
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
 from lastspoke.store.states import OF_USER, Origin
-
-Blame = Callable[[object], bool]
 
 _SHORTEST_QUOTE = 4
 
@@ -50,9 +49,9 @@ def _undo(tx: Transaction, key: tuple[int, int], blame: Callable[[Origin], Blame
     fields = [each.values.fields for each in versions]
     for at in reversed(range(len(versions))):
         if blamed := blame(versions[at].origin):
-            before, after = fields[at - 1] if at else {}, fields[at]
-            if not same(undo(before, after, after, blamed), after):
-                fields[at:] = [undo(before, after, later, blamed) for later in fields[at:]]
+            before, change = fields[at - 1] if at else {}, fields[at : at + 1]
+            if not same(undo(before, change, blamed), change):
+                fields[at:] = undo(before, fields[at:], blamed)
     rewritten = False
     for version, undone in zip(versions, fields, strict=True):
         if not same(undone, version.values.fields):

@@ -20,9 +20,11 @@ class Transitions:
             raise InvalidInput("Transitions takes a dict from each value to a list of next ones.")
         self._allowed = [(_plain(old), list(map(_plain, new))) for old, new in allowed.items()]
 
-    def _check(self, field: str, old: object, new: object) -> None:
+    def _check(self, field: str, old: object, new: object, *, hidden: bool) -> None:
         following = next((each for value, each in self._allowed if value == old), [])
         if new != old and new not in following:
+            if hidden:  # a model may be shown the error
+                raise InvalidInput(f"{field} cannot change in that way. See its Transitions.")
             choices = " or ".join(map(repr, following))
             advice = f"It can go to {choices}." if following else "That is final."
             raise InvalidInput(f"{field} cannot go from {old!r} to {new!r}. {advice}")

@@ -1,7 +1,7 @@
 """An application's pydantic class, and the way between its instances and stored values."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -41,15 +41,21 @@ class Shape:
             return None
         return self.change(None, {}, self.dump(self.load(self.given or {})))
 
-    def load(self, fields: Json) -> Any:
-        """Fields that the class does not know are passed over, even if it forbids them."""
+    @property
+    def hidden(self) -> set[str]:
+        return _marks(self.kind)[0]
+
+    def load(self, fields: Json, new: Container[object] = ()) -> Any:
+        """Fields that the class forbids are passed over, except within those that are `new`."""
         from pydantic import ValidationError
 
         with self._checking():
             try:
                 return self._validate(fields, None)
             except ValidationError as error:
-                if any(each["type"] != "extra_forbidden" for each in error.errors()):
+                if any(
+                    e["type"] != "extra_forbidden" or e["loc"][0] in new for e in error.errors()
+                ):
                     raise
                 return self._validate(fields, "ignore")
 
@@ -80,7 +86,7 @@ class Shape:
         new = self.redact(check_json(plain, "The state", self.limits))
         # The stored values need not be valid: this may be what mends them.
         old = stored.fields if stored else {}
-        clean = self.dump(self.load(old | new))
+        clean = self.dump(self.load(old | new, new))
         return self._checked(stored, clean | old | {name: clean[name] for name in new})
 
     def change(self, stored: Values | None, before: Json, after: Json) -> Values:
@@ -89,14 +95,14 @@ class Shape:
         changed = {k: v for k, v in after.items() if k not in before or not same(before[k], v)}
         clean = self.dump(self.load(after | self.redact(changed)))
         new = {name: clean[name] if name in changed else after[name] for name in after}
-        return self._checked(stored, carry_over(old, before, new))
+        return self._checked(stored, new | carry_over(old, before, new))
 
     def _checked(self, stored: Values | None, fields: Json) -> Values:
         self.load(fields)
         hidden, transitions = _marks(self.kind)
         for name, allowed in transitions.items():
             if stored and name in stored.fields:
-                allowed._check(name, stored.fields[name], fields[name])
+                allowed._check(name, stored.fields[name], fields[name], hidden=name in hidden)
         check_size(codec.pack(fields), "The state", self.limits, "state_bytes")
         others = set(stored.hidden if stored else ()) - self.kind.model_fields.keys()
         return Values(fields, sorted(hidden | others))

@@ -1,6 +1,6 @@
 """State as it is stored, and changes to it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from lastspoke.messages import codec
@@ -12,6 +12,9 @@ class Values(NamedTuple):
 
     fields: Json
     hidden: Sequence[str] = ()
+
+    def also_hiding(self, names: Iterable[str]) -> "Values":
+        return self._replace(hidden=sorted({*self.hidden, *names}))
 
     @property
     def shown(self) -> Json:
@@ -28,71 +31,43 @@ def carry_over(stored: Any, before: Any, after: Any) -> Any:
 
     Those two are one class's view of it. What that class does not know is in neither, and survives.
     """
-    if isinstance(stored, dict) and isinstance(before, dict) and isinstance(after, dict):
-        changed = {
-            key: carry_over(stored[key], before[key], value)
-            if key in stored and key in before
-            else value
-            for key, value in after.items()
-        }
-        return changed | {k: v for k, v in stored.items() if k not in before and k not in after}
     if same(before, after):
         return stored
-    lists = all(isinstance(each, list) for each in (stored, before, after))
-    if not lists or len(stored) != len(before):
+    if all(isinstance(each, list) for each in (stored, before, after)):
+        return _carry_items(stored, before, after)
+    if not all(isinstance(each, dict) for each in (stored, before, after)):
         return after
-    originals = {codec.pack(seen): whole for seen, whole in zip(before, stored, strict=True)}
-    kept = set(map(codec.pack, after))
-
-    def item(at: int, value: Any) -> Any:
-        if (packed := codec.pack(value)) in originals:
-            return originals[packed]
-        edited = len(after) >= len(before) > at and codec.pack(before[at]) not in kept
-        return carry_over(stored[at], before[at], value) if edited else value
-
-    return [item(at, value) for at, value in enumerate(after)]
+    merged = {key: value for key, value in stored.items() if key in after or key not in before}
+    for key, value in after.items():
+        if key not in before or not same(before[key], value):
+            both = key in before and key in stored
+            merged[key] = carry_over(stored[key], before[key], value) if both else value
+    return merged
 
 
-def undo(before: Any, after: Any, later: Any, blamed: Callable[[object], bool]) -> Any:
-    """`later` without the `blamed` values that the change from `before` to `after` brought in.
+def _carry_items(stored: list[Any], before: list[Any], after: list[Any]) -> list[Any]:
+    """`after`, each of whose objects keeps the unknown fields of the one that it was loaded from.
 
-    What has been replaced outright since then stays.
+    Positions prove nothing: a set's order differs between processes, and a validator may sort.
     """
-    if same(before, after):
-        return later
-    if isinstance(before, dict) and isinstance(after, dict) and isinstance(later, dict):
-        brought = {
-            key
-            for key in after.keys() - before.keys()
-            if blamed(key) or any(map(blamed, _leaves(after[key])))
-        }
-        return {
-            key: undo(before[key], after[key], value, blamed)
-            if key in before and key in after
-            else value
-            for key, value in later.items()
-            if key not in brought
-        }
-    added = set(filter(blamed, _leaves(after))) - set(_leaves(before))
-
-    def holds_some(value: Any) -> bool:
-        return any(
-            leaf == each or (isinstance(leaf, str) and isinstance(each, str) and each in leaf)
-            for leaf in _leaves(value)
-            for each in added
-        )
-
-    if same(later, after) and blamed(None):
-        return before
-    if isinstance(before, list) and isinstance(later, list):
-        return [item for item in later if item in before or not holds_some(item)]
-    return before if holds_some(later) else later
+    unpaired = [each for each in stored if isinstance(each, dict)]
+    sources = {}
+    for at, seen in enumerate(before):
+        alike = (n for n, whole in enumerate(unpaired) if _is_view_of(whole, seen))
+        if isinstance(seen, dict) and (n := next(alike, None)) is not None:
+            sources[at] = unpaired.pop(n)
+    places: dict[bytes, list[int]] = {}
+    for at in sources:
+        places.setdefault(codec.pack(before[at]), []).append(at)
+    kept = {n: left.pop(0) for n, v in enumerate(after) if (left := places.get(codec.pack(v)))}
+    edited = sources.keys() - kept.values() if len(after) >= len(before) else set()
+    kept |= {at: at for at in edited if at not in kept}
+    return [
+        carry_over(sources[kept[n]], before[kept[n]], value) if n in kept else value
+        for n, value in enumerate(after)
+    ]
 
 
-def _leaves(value: Any) -> Iterator[object]:
-    """The texts and numbers in it."""
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(each)
-    elif value not in (None, "") and not isinstance(value, bool):
-        yield value
+def _is_view_of(whole: Json, seen: Json) -> bool:
+    plain = (key for key in seen if key in whole and not isinstance(seen[key], dict | list))
+    return all(whole[key] == seen[key] for key in plain)

@@ -28,6 +28,17 @@ def add(tx: Transaction, row: Row, summary: Summary) -> None:
     )
 
 
+def copy(tx: Transaction, key: tuple[int, int], target: int, through_seq: int) -> None:
+    """Gives another conversation those that end by a seq."""
+    columns = "number, through_seq, window_seq, at_once, created_at, body"
+    tx.run(
+        f"""INSERT INTO summaries (owner, conversation, {columns})
+            SELECT owner, ?, {columns} FROM summaries
+            WHERE owner = ? AND conversation = ? AND through_seq <= ?""",
+        *(target, *key, through_seq),
+    )
+
+
 def delete_from(tx: Transaction, key: tuple[int, int], seq: int) -> bool:
     """Deletes those that took in this seq, and says whether there were any."""
     sql = "DELETE FROM summaries WHERE owner = ? AND conversation = ? AND through_seq >= ?"
