@@ -1,7 +1,9 @@
 """Typed state: of a conversation, and of a user."""
 
+import json
 from datetime import date, timedelta
 from enum import Enum
+from random import Random
 from typing import Annotated, Literal
 
 import pytest
@@ -18,6 +20,8 @@ from lastspoke import (
     Transitions,
     TurnLost,
 )
+from lastspoke.state.undo import undo
+from lastspoke.state.values import carry_over
 
 SECRET = "zqxsecret"
 FLOW = Transitions({"new": ["held"], "held": ["booked", "new"]})
@@ -474,3 +478,21 @@ def test_errors_quote_no_hidden_value_and_catch_a_nested_typo(open_chat):
         chat.update_state(tier="gold")
     with pytest.raises(InvalidInput, match=r"inner\.typo"):
         chat.update_state(inner={"typo": 1})
+
+
+def test_any_change_is_stored_as_made_and_undoing_it_leaves_no_trace():
+    def value(chance, mark, depth=3):
+        kind = chance.choice(["leaf", "leaf", "list", "dict"] if depth else ["leaf"])
+        if kind == "leaf":
+            return chance.choice([None, True, 0, 1, "a", "b", mark])
+        items = [value(chance, mark, depth - 1) for _ in range(chance.randint(0, 3))]
+        return items if kind == "list" else {chance.choice(["x", "y", mark]): v for v in items}
+
+    for seed in range(3000):
+        chance = Random(seed)
+        before, after, other = ({"f": value(chance, mark)} for mark in ("old", SECRET, "new"))
+        assert json.dumps(carry_over(before, before, after), sort_keys=True) == json.dumps(
+            after, sort_keys=True
+        ), seed
+        undone = undo(before, [after, after, other], lambda value: True)
+        assert SECRET not in json.dumps(undone), seed
