@@ -1,6 +1,6 @@
 """One turn: ask the model, run its calls as steps, and go round until it answers."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
@@ -119,7 +119,8 @@ class Loop:
         agent, turn = self._agent, self._turn
         if agent.name not in self._retrieved:
             self._retrieved[agent.name] = await self._retrieve()
-        tools = [each.schema for each in self._offers().values()] if self._may_call else []
+        offered = self._offers(self._team.state_classes(turn)) if self._may_call else {}
+        tools = [each.schema for each in offered.values()]
         context: Context = await wait(turn.context(tools=tools, **self._retrieved[agent.name]))
         other = await self._hook(agent.hooks.context, context)
         return context if other is None else Context.of(other)
@@ -142,9 +143,8 @@ class Loop:
 
         return await call_back(call, blocking=self._blocking)
 
-    def _offers(self) -> dict[str, Offer]:
+    def _offers(self, states: Mapping[type, str]) -> dict[str, Offer]:
         agent, turn = self._agent, self._turn
-        states = self._team.state_classes(turn)
         offered = [offers.offer(tool, states) for tool in agent.tools]
         offered += (offers.builtin(name, turn, states) for name in agent.builtins)
         if targets := self._team.next_to(agent):
@@ -168,7 +168,8 @@ class Loop:
         turn = self._turn
         # A handoff goes last, so that the other calls are run by the agent that made them.
         for call in sorted(turn.pending_calls, key=lambda call: call.name == HAND_OFF):
-            caller = Caller(self._chat, turn, self._offers(), self._team.state_classes(turn))
+            states = self._team.state_classes(turn)
+            caller = Caller(self._chat, turn, self._offers(states), states)
             await caller.run(call, partial(self._hook, self._agent.hooks.unknown))
         if turn.agent and self._team.takes_over(turn.agent):
             raise InvalidInput(f"A tool handed over to {turn.agent!r}. Add that agent to handoffs.")

@@ -1,7 +1,8 @@
 """Runs blocking work off the event loop.
 
 Cancelling a call returns at once. A write that already has its user's lock runs to its end, and
-any other is rolled back, so a cancelled write lands whole or not at all.
+any other is rolled back, so a cancelled write lands whole or not at all. Only a step's work and
+its result are waited for, by `to_the_end`.
 """
 
 import asyncio

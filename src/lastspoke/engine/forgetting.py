@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from lastspoke.context.quotes import Quote, quote_profile
-from lastspoke.engine import undoing
+from lastspoke.engine import undoing, writing
 from lastspoke.learning import notes as note_rules
 from lastspoke.learning.reflection import note_text
 from lastspoke.learning.study import quiet_at
@@ -22,7 +22,6 @@ from lastspoke.store import (
     owners,
     profiles,
     reflections,
-    summaries,
     turns,
     work,
 )
@@ -115,14 +114,12 @@ def _delete_messages(tx: Transaction, owner: int, places: Sequence[Place]) -> No
         for turn in touched:
             erasure.clear_turn(tx, row, turn)
         undoing.undo_messages(tx, row, touched, gone)
-        last = turns.latest(tx, row)
-        if last and last.number in touched and last.answer_seq is None:
+        if (last := turns.resumable(tx, row)) and last.number in touched:
             # Resumed without its steps and results, it would do their work again.
             row.last_turn += 1
             conversations.save(tx, row)
             conversations.release_lease(tx, row.key, row.lease_token or 0)
-        if summaries.delete_from(tx, row.key, seqs[0]):
-            work.enqueue(tx, {JobKey(owner, work.SUMMARIZE, number): row.now})
+        writing.resummarize(tx, row, seqs[0])
 
 
 def _unlearn(tx: Transaction, row: Row, covers: Callable[[int, int], bool]) -> None:

@@ -23,14 +23,14 @@ def fork(source: Scope, target: Scope, at: str | None) -> None:
         row = source.require(source.lock(tx))
         if target.find(tx):
             raise Conflict(f"Conversation {target.id!r} exists already. Fork to a new id.")
-        unfinished = None if at else _unfinished(tx, row)
+        unfinished = None if at else turns.resumable(tx, row)
         if at:
             last_seq = writing.find(tx, row, at).record.message.seq
             records = log.between(tx, row, 1, last_seq)
             state = states.latest(tx, row.key, at_seq=last_seq)
             front = fronts.in_force(tx, row.key, last_seq)
         else:
-            last_seq, records, front = row.last_seq, _settled(tx, row), row.last_front
+            last_seq, records, front = row.last_seq, _settled(tx, row, unfinished), row.last_front
             state = states.latest(tx, row.key)
             while state and unfinished and state.origin.turn == unfinished.number:
                 state = states.by_number(tx, row.key, state.number - 1)
@@ -69,7 +69,8 @@ def merge(forks: Sequence[Scope], tx: Transaction, row: Row) -> list[Message]:
     known = log.places(tx, row, row.last_seq)
     timelines = []
     for scope in forks:
-        records = _settled(tx, scope.require(scope.find(tx)))
+        source = scope.require(scope.find(tx))
+        records = _settled(tx, source, turns.resumable(tx, source))
         new = [r for r in records if r.said_at not in known and r.message.role != "system"]
         known |= {record.said_at for record in new}
         timelines.append([[new[at] for at in each.indexes] for each in find_rounds(new)])
@@ -98,13 +99,8 @@ def _copy_of(record: Record) -> Pending:
     return prepare(record.message, None, learn=False)._replace(original=record.said_at)
 
 
-def _unfinished(tx: Transaction, row: Row) -> TurnRow | None:
-    turn = turns.latest(tx, row)
-    return turn if turn and turn.answer_seq is None else None
-
-
-def _settled(tx: Transaction, row: Row) -> list[Record]:
+def _settled(tx: Transaction, row: Row, unfinished: TurnRow | None) -> list[Record]:
     """The log, less any unfinished turn."""
-    unfinished = getattr(_unfinished(tx, row), "number", None)
+    number = unfinished and unfinished.number
     records = log.between(tx, row, 1, row.last_seq)
-    return [each for each in records if not (each.in_turn and each.turn == unfinished)]
+    return [each for each in records if not (each.in_turn and each.turn == number)]

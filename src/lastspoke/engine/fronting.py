@@ -87,16 +87,16 @@ def _add(scope: Scope, tx: Transaction, row: Row, front: Front) -> None:
     row.last_front, row.agent = row.last_front + 1, front.agent
     fronts.add(tx, row.key, row.last_front, row.last_seq, front)
     writing.reopen(tx, row)
-    if (turn := turns.latest(tx, row)) and turn.answer_seq is None:
+    if turn := turns.resumable(tx, row):
         turns.move_to_front(tx, row, turn.number, Pins(turn.pins).for_another_front())
 
 
 def _before_unanswered(tx: Transaction, row: Row) -> int:
     """The seq before the user's last words if they still want an answer, or else the last."""
-    if (turn := turns.latest(tx, row)) and turn.answer_seq is None and turn.input_seqs:
+    if (turn := turns.resumable(tx, row)) and turn.input_seqs:
         return min(turn.input_seqs) - 1
     # What an unfinished turn has said on the way is no answer.
-    before = turn.first_seq if turn and turn.answer_seq is None else None
+    before = turn.first_seq if turn else None
     start = row.last_seq + 1
     for record in reversed(log.page(tx, row, before=before, limit=_LOOKED_BACK)):
         if record.message.role == "user":

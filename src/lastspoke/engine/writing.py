@@ -118,7 +118,7 @@ def amend(
         )
         log.correct(tx, row, stored, pending.body, visible=is_visible(message), entry=entry)
         if message.text != before.text:
-            _resummarize(tx, row, stored)
+            resummarize(tx, row, stored.record.message.seq)
     return message
 
 
@@ -126,7 +126,7 @@ def retract(tx: Transaction, row: Row, id: str) -> None:
     stored = find(tx, row, id, or_retracted=True)
     if not stored.retracted:
         log.correct(tx, row, stored, None, visible=False, entry=_reindex(tx, row, stored, None))
-        _resummarize(tx, row, stored)
+        resummarize(tx, row, stored.record.message.seq)
 
 
 def find(tx: Transaction, row: Row, id: str, *, or_retracted: bool = False) -> Stored:
@@ -148,8 +148,9 @@ def _check_is_retry(message: Message, earlier: Stored) -> None:
         )
 
 
-def _resummarize(tx: Transaction, row: Row, corrected: Stored) -> None:
-    if summaries.delete_from(tx, row.key, corrected.record.message.seq):
+def resummarize(tx: Transaction, row: Row, seq: int) -> None:
+    """Drops the summaries that took in a message which has changed, and queues a new one."""
+    if summaries.delete_from(tx, row.key, seq):
         work.enqueue(tx, {JobKey(row.owner, work.SUMMARIZE, row.number): row.now})
 
 

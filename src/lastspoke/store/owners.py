@@ -47,11 +47,6 @@ def epoch_of(tx: Transaction, owner: int, *, lock: bool = False) -> int | None:
     return row[0] if row else None
 
 
-def key_of(tx: Transaction, owner: int) -> OwnerKey | None:
-    row = first(tx.rows("SELECT namespace, name, kind FROM owners WHERE id = ?", owner))
-    return OwnerKey(*row) if row else None
-
-
 def new_epoch(tx: Transaction, owner: int) -> None:
     """Voids the owner's loaded indexes and work in flight, in every process."""
     tx.run("UPDATE owners SET epoch = ? WHERE id = ?", new_token(), owner)

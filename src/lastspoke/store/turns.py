@@ -47,6 +47,12 @@ def latest(tx: Transaction, row: Row) -> TurnRow | None:
     return by_number(tx, row, row.last_turn)
 
 
+def resumable(tx: Transaction, row: Row) -> TurnRow | None:
+    """The latest turn, if it is unfinished."""
+    turn = latest(tx, row)
+    return turn if turn and turn.answer_seq is None else None
+
+
 def answered(
     tx: Transaction, row: Row, *, limit: int | None, before: int | None
 ) -> list[tuple[int, str | None]]:
