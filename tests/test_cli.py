@@ -6,6 +6,7 @@ from support.processes import lastspoke
 from support.talk import assistant, call, result, user
 
 from lastspoke import Memory, __version__
+from lastspoke.store.schema import migrations
 
 
 @pytest.fixture
@@ -97,7 +98,8 @@ def test_an_error_is_one_line(tmp_path, dead_port, arguments, status, cause):
 
 
 def test_migrate_and_an_unknown_conversation(url):
-    assert lastspoke("--db", url, "migrate")[0] == "Applied migration 1.\n"
+    numbers = ", ".join(str(each.number) for each in migrations())
+    assert lastspoke("--db", url, "migrate")[0] == f"Applied migration {numbers}.\n"
     assert lastspoke("--db", url, "migrate")[0] == "The schema is up to date.\n"
     assert "no conversation 'c'" in lastspoke("--db", url, "show", "c", "-u", "ada", status=1)[1]
 

@@ -106,7 +106,7 @@ def test_with_no_model_a_summary_handoff_carries_the_speech(memory, caplog):
     )
     chat.handoff("billing", system="", carry="summary")
     assert marks(chat.context("THIRD")) == "FIRST THIRD"
-    assert "no summary" in caplog.text
+    assert "the summary failed" in caplog.text
 
 
 def test_after_a_handoff_the_front_stays_still_and_any_budget_holds(chat):

@@ -3,18 +3,38 @@
 Cancelling a call returns at once. A write that already has its user's lock runs to its end, and
 any other is rolled back, so a cancelled write lands whole or not at all. Only a step's work and
 its result are waited for, by `to_the_end`.
+
+Database work has a few threads of its own. The application's blocking functions run on the loop's,
+so slow ones cannot starve it, and a burst of calls does not open a connection each.
 """
 
 import asyncio
+import contextvars
 import inspect
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 from lastspoke.operation import Call, Operation, cancellation, event_loop
+from lastspoke.process import PerProcess
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_THREADS = 12
+
+
+class _Threads(PerProcess):
+    def _reset(self) -> None:
+        self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="lastspoke-async")
+
+    def run(self, function: Callable[[], T]) -> asyncio.Future[T]:
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        return loop.run_in_executor(self._pool, context.run, function)
+
+
+_threads = _Threads()
 
 
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -26,7 +46,7 @@ async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs)
         return function(*args, **kwargs)
 
     try:
-        return await asyncio.to_thread(work)
+        return await _threads.run(work)
     except asyncio.CancelledError:
         cancelled.set()
         raise
@@ -61,12 +81,12 @@ async def drive(operation: Operation[T], on_abandon: Callable[[], None] | None =
                 return result
             answer = await (_call(value) if callable(value) else asyncio.sleep(value))
     except (Exception, asyncio.CancelledError):
-        asyncio.get_running_loop().run_in_executor(None, abandon)
+        _threads.run(abandon)
         raise
 
 
 async def even_if_cancelled(function: Callable[[], None]) -> None:
-    await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, function))
+    await asyncio.shield(_threads.run(function))
 
 
 async def to_the_end(function: Callable[[], T]) -> T:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lastspoke import __version__
-from lastspoke.cli import chat, operating, reading, remembering
+from lastspoke.cli import chat, keys, operating, reading, remembering, serving
 from lastspoke.cli import demo as demo_steps
 from lastspoke.cli.options import Target
 from lastspoke.cli.output import say
@@ -52,15 +52,22 @@ def demo(
     keep: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep its data in this new file.")
     ] = None,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Show its data in the web page instead.")
+    ] = False,
+    port: serving.Port = 8000,
+    model: serving.ModelName = None,
 ) -> None:
     """Remember an invented user across a restart, and explain the next prompt."""
-    raise typer.Exit(demo_steps.run(keep))
+    raise typer.Exit(demo_steps.serve(keep, port, model) if serve else demo_steps.run(keep))
 
 
 for command in (
-    chat.chat,
+    *(chat.chat, serving.serve),
     *(reading.users, reading.conversations, reading.show, reading.recall, reading.context),
     *(remembering.profile, remembering.notes, remembering.forget),
-    *(operating.worker, operating.status, operating.retry, operating.migrate, operating.download),
+    *(operating.worker, operating.status, operating.retry),
+    *(operating.migrate, operating.backup, operating.download),
 ):
     app.command()(command)
+app.add_typer(keys.app, name="keys")

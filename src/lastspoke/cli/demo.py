@@ -4,10 +4,14 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import cycle
 from pathlib import Path
 
+from lastspoke.cli import serving
+from lastspoke.cli.options import Target
 from lastspoke.cli.output import print_context, say
 from lastspoke.errors import InvalidInput
 from lastspoke.memory import Memory
@@ -62,10 +66,7 @@ PAST = {
 
 
 def run(keep: Path | None) -> int:
-    if keep and keep.exists():
-        raise InvalidInput(f"{keep} exists already. Give --keep the name of a new file.")
-    with tempfile.TemporaryDirectory() as folder:
-        path = keep or Path(folder, "demo.db")
+    with _new_file(keep) as path:
         _store(path)
         sys.stdout.flush()
         ask = "import sys; from lastspoke.cli.demo import ask; ask(sys.argv[1])"
@@ -75,6 +76,27 @@ def run(keep: Path | None) -> int:
     if keep and not status:
         say(f"\nLook around: lastspoke --db {keep} conversations --user {USER}")
     return status
+
+
+def serve(keep: Path | None, port: int, model: str | None) -> int:
+    from lastspoke.cli import showcase
+
+    serving.require_extra()
+    with _new_file(keep) as path:
+        with Memory(path) as memory:
+            showcase.store(memory)
+        say("Stored a past for Ada, an invented user. Both sides of it are scripted.")
+        plan = serving.Plan(Target(str(path), None), model, SYSTEM if model else None)
+        serving.run(plan, "127.0.0.1", port)
+    return 0
+
+
+@contextmanager
+def _new_file(keep: Path | None) -> Iterator[Path]:
+    if keep and keep.exists():
+        raise InvalidInput(f"{keep} exists already. Give --keep the name of a new file.")
+    with tempfile.TemporaryDirectory() as folder:
+        yield keep or Path(folder, "demo.db")
 
 
 def _store(path: Path) -> None:

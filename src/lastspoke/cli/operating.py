@@ -1,16 +1,15 @@
 """The commands that keep an installation running."""
 
-import importlib
 import os
 import signal
-import sys
 import threading
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from lastspoke.aio.memory import AsyncMemory
+from lastspoke.cli.loading import load_memory
 from lastspoke.cli.options import AsJson, KeywordsOnly, Target
 from lastspoke.cli.output import log_to_terminal, print_json, print_table, say
 from lastspoke.errors import InvalidInput
@@ -44,7 +43,7 @@ def worker(
     target: Target = ctx.obj
     if app and model and model != os.environ.get("LASTSPOKE_MODEL"):
         raise InvalidInput("Give either --model or --app, whose memory has its own.")
-    memory = _import(app) if app else target.open(keywords_only=keywords_only, model=model)
+    memory = load_memory(app) if app else target.open(keywords_only=keywords_only, model=model)
     engine = memory._engine
     log_to_terminal()
     with memory:
@@ -121,6 +120,15 @@ def migrate(ctx: typer.Context) -> None:
     )
 
 
+def backup(
+    ctx: typer.Context, file: Annotated[Path, typer.Argument(help="The new file to write.")]
+) -> None:
+    """Copy a SQLite database as it stands, even while it is in use."""
+    with ctx.obj.existing() as memory:
+        memory._engine.database.back_up(file)
+    say(f"Wrote {file} ({file.stat().st_size:,} bytes).")
+
+
 def download(
     force: Annotated[
         bool, typer.Option("--force", help="Fetch it again, to mend a damaged copy.")
@@ -128,18 +136,3 @@ def download(
 ) -> None:
     """Fetch the embedder (23 MB) now, such as while building an image."""
     say(f"The embedder is in {embedder.download(force=force)}")
-
-
-def _import(name: str) -> Memory:
-    module, _, attribute = name.partition(":")
-    if not module or not attribute:
-        raise InvalidInput("--app takes MODULE:NAME, such as myapp.main:memory.")
-    sys.path.insert(0, os.getcwd())
-    try:
-        found = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, TypeError) as error:
-        raise InvalidInput(f"--app {name} cannot be loaded: {error}.") from None
-    memory = found._memory if isinstance(found, AsyncMemory) else found
-    if not isinstance(memory, Memory):
-        raise InvalidInput(f"--app {name} is a {type(found).__name__}, not a Memory.")
-    return memory

@@ -129,8 +129,10 @@ class _OneSafeLine(logging.Formatter):
         return printable(" ".join(super().format(record).split()))
 
 
-def log_to_terminal() -> None:
+def log_to_terminal(*, requests: bool = False) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_OneSafeLine("%(asctime)s %(message)s"))
     if not (logger := logging.getLogger("lastspoke")).hasHandlers():
         logger.addHandler(handler)
+    if requests:
+        logging.getLogger("lastspoke.server").setLevel(logging.INFO)

@@ -1,7 +1,7 @@
 """Decides what entering a turn means: begin it, resume it, find it finished, or wait."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lastspoke.context.layout import STATE, USER_STATE
@@ -26,6 +26,8 @@ class Attempt(NamedTuple):
     wait: float
     lease: float
     preempt: bool
+    held: tuple[int, int] | None = None  # a turn's number and token, for a holder that comes back
+    first: Callable[[Transaction, Row], None] | None = None  # a write that commits with entering
 
 
 class Entered(NamedTuple):
@@ -45,10 +47,18 @@ def enter(scope: Scope, attempt: Attempt, tx: Transaction, row: Row) -> Entered:
         return Entered(row.key, turn, _written(tx, row, turn), False, None, row.agent, held)
     if turn and turn.number != row.last_turn:
         raise TurnLost("A newer turn has begun, so this one cannot be resumed. Give a new key.")
-    if row.holder and not attempt.preempt:
+    if attempt.held and row.holder != attempt.held[1]:
+        raise TurnLost(
+            "This holder no longer has the turn: it was released or preempted, or its lease ran "
+            "out. Begin it again with its key to resume it."
+        )
+    if row.holder and not (attempt.preempt or attempt.held):
         raise busy(row.id, attempt.wait)
+    if attempt.first:
+        attempt.first(tx, row)
 
-    lease, resumed = Lease(row.key, owners.new_token(), attempt.lease), turn is not None
+    token = attempt.held[1] if attempt.held else owners.new_token()
+    lease, resumed = Lease(row.key, token, attempt.lease), turn is not None and not attempt.held
     held = _states(scope, tx, row, None)
     if turn:
         written = _written(tx, row, turn)
@@ -67,6 +77,10 @@ def enter(scope: Scope, attempt: Attempt, tx: Transaction, row: Row) -> Entered:
 
 def _earlier(attempt: Attempt, tx: Transaction, row: Row) -> TurnRow | None:
     """The turn that this is a retry of: found by its key or, with none, by the id of its input."""
+    if attempt.held:
+        if (turn := turns.by_number(tx, row, attempt.held[0])) is None:
+            raise NotFound(f"Conversation {row.id!r} has no turn {attempt.held[0]}.")
+        return turn
     if attempt.input is None:
         if (latest := turns.latest(tx, row)) is None:
             raise NotFound(f"Conversation {row.id!r} has no turn to resume. Begin one with turn().")

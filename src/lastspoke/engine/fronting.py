@@ -61,7 +61,7 @@ def summarize_if_carried(scope: Scope, handoff: Handoff, *, in_turn: bool) -> Op
         try:
             yield from scope.study(lambda study: summary.summarize(study, keep_last=not in_turn))
         except ModelError as error:
-            logger.warning("A handoff carries the speech, as there is no summary: %s", error)
+            logger.warning("A handoff carries the speech, as the summary failed (%s).", error.kind)
 
 
 def read_refresh(scope: Scope, system: object) -> Operation[Callable[[Transaction, Row], None]]:
@@ -80,10 +80,19 @@ def read_refresh(scope: Scope, system: object) -> Operation[Callable[[Transactio
     return refresh
 
 
+def set_system(tx: Transaction, row: Row, system: str) -> None:
+    """Unlike a refresh, it keeps the briefing, and writes nothing if the prompt is the same."""
+    if (front := fronts.read(tx, row.key, row.last_front)).system != system:
+        _store(tx, row, front._replace(system=system))
+
+
 def _add(scope: Scope, tx: Transaction, row: Row, front: Front) -> None:
     own = log.places(tx, row, row.last_seq)
     briefing = read_briefing(tx, scope.user, outside=row.number)
-    front = front._replace(briefing=[line for line in briefing if line.said_at not in own])
+    _store(tx, row, front._replace(briefing=[line for line in briefing if line.said_at not in own]))
+
+
+def _store(tx: Transaction, row: Row, front: Front) -> None:
     row.last_front, row.agent = row.last_front + 1, front.agent
     fronts.add(tx, row.key, row.last_front, row.last_seq, front)
     writing.reopen(tx, row)

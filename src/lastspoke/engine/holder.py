@@ -43,6 +43,12 @@ class Holder:
         if lease:
             self.engine.leases.release(lease)
 
+    def pause(self) -> int | None:
+        """Leaves the lease to run out, unless someone comes back with the token that this gives."""
+        with self._lock:
+            lease, self._lease = self._lease, None
+        return lease.token if lease and self.engine.leases.drop(lease) else None
+
     def draft(self, options: Options) -> Draft:
         """Commits no state, so a turn that fails before its first write has changed none."""
         changed = self._changed() if self._lease else {}

@@ -18,6 +18,8 @@ class Options(NamedTuple):
     budget: int | None
     recall: list[Hit | str] | None  # in place of our own search
     recall_in_system: bool
+    as_pinned: bool = False  # a turn's recall and budget as they were, whatever was asked for
+    as_branch: bool = False  # recall passes over the conversations that this one was forked from
 
     @classmethod
     def read(

@@ -14,13 +14,12 @@ class Pins:
     def __init__(self, stored: Json) -> None:
         self.data = dict(stored)
 
-    def recall(self, query: str) -> dict[str, list[tuple[Place, Signals]]] | None:
-        """What this query found earlier in the turn, if it was the last one searched for."""
-        if self.data.get("query") != _digest(query):
+    def recall(self, query: str | None) -> dict[str, list[tuple[Place, Signals]]] | None:
+        """What the turn's last search found, if it was for this query. None stands for any."""
+        if self.summary is None if query is None else self.data.get("query") != _digest(query):
             return None
-        return {
-            name: [_unpack(*each) for each in found] for name, found in self.data["recall"].items()
-        }
+        recalled = self.data.get("recall", {})
+        return {name: [_unpack(*each) for each in found] for name, found in recalled.items()}
 
     def set_recall(self, query: str, recalled: Mapping[str, Sequence[Found]]) -> None:
         self.data["query"] = _digest(query)
@@ -31,9 +30,16 @@ class Pins:
         """The number of the turn's summary, 0 if it has none, and None until that is settled."""
         return self.data.get("summary")
 
-    def set_layout(self, summary: int, overhead: int) -> None:
+    @property
+    def budget(self) -> int | None:
+        """The budget of the turn's last context, if it was not the conversation's."""
+        return self.data.get("budget")
+
+    def set_layout(self, summary: int, overhead: int, budget: int | None) -> None:
         """The next summary is timed by how much of the budget the tools and the state take."""
         self.data.setdefault("summary", summary)
+        if budget != self.budget:
+            self.data["budget"] = budget
         if overhead:
             self.data["overhead"] = overhead
 

@@ -83,6 +83,10 @@ def draft_for_turn(
             raise TurnLost("This turn's conversation has been forgotten, or given to another user.")
         pins = Pins(turn.pins)
         front, first_seq, hidden = _read_front(tx, row, turn.front)
+        if options.as_pinned:
+            options = options._replace(budget=pins.budget)
+        if options.as_branch:
+            hidden = hidden | _places_in_sources(tx, row)
         if pins.summary is None:
             choices = _summaries(tx, row, front, min([turn.first_seq, *turn.input_seqs]))
         else:
@@ -101,7 +105,7 @@ def draft_for_turn(
     query, shown = _query(layout, options), layout.shown | hidden
     if options.recall is not None:
         quotes = recalling.quote_given(query, options.recall, layout.sources)
-    elif (pinned := pins.recall(query.text)) is not None:
+    elif (pinned := pins.recall(None if options.as_pinned else query.text)) is not None:
         quotes = recalling.to_quotes(query, recalling.fetch(scope, row.owner, pinned, shown))
     else:
         found = recalling.search(scope, row.notebooks, query, shown, Place(row.number, last_seq))
@@ -109,7 +113,7 @@ def draft_for_turn(
         quotes = recalling.to_quotes(query, found)
     draft = pins.check_reasoning(_finish(layout, query, quotes, options), last_seq)
     overhead = [*draft.budget.tool_pieces, *(p for p in draft.pieces if p.layer == "state")]
-    pins.set_layout(layout.summary.number if layout.summary else 0, total(overhead))
+    pins.set_layout(layout.summary.number if layout.summary else 0, total(overhead), options.budget)
     return draft, turn.pins, pins
 
 
@@ -174,6 +178,15 @@ def _read_front(tx: Transaction, row: Row, number: int) -> tuple[Front, int, set
     opening = [record.message for record in log.leading_instructions(tx, row)]
     system, taken = _or_leading_instructions("", opening)
     return front._replace(system=system), opening[taken - 1].seq + 1 if taken else 1, set()
+
+
+def _places_in_sources(tx: Transaction, row: Row) -> set[Place]:
+    """All that was said in the conversations that it was forked from, and that it did not copy."""
+    places: set[Place] = set()
+    source: Row | None = row
+    while source and (source := conversations.source_of(tx, source)):
+        places |= log.places(tx, source, source.last_seq)
+    return places - log.places(tx, row, row.last_seq) if places else places
 
 
 def _or_leading_instructions(system: str, messages: Iterable[Message]) -> tuple[str, int]:

@@ -65,8 +65,9 @@ def run_job(database: Database, task: Task, job: Job, aborted: Callable[[], bool
                 return
             work.fail(tx, job, error, _back_off(error, job.attempts, work.now(tx)))
         if error.kind != "capped" and not aborted():
-            logger.warning(
-                "A background %s job failed and will be retried: %s", job.key.kind, error
+            logger.warning(  # not the error's text, which may quote what the model was reading
+                "A background %s job failed (%s) and will be retried. See `lastspoke status`.",
+                *(job.key.kind, error.kind),
             )
 
 

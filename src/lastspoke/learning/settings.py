@@ -136,6 +136,11 @@ class Namespaces(PerProcess):
             if given.schema:
                 self._schemas[name, given.schema.__qualname__] = given.schema
 
+    def include(self, name: str) -> None:
+        """Opens it with nothing to save, unless it is open."""
+        with self._lock:
+            self._given.setdefault(name, ({}, None))
+
     def names(self) -> list[str]:
         with self._lock:
             return list(self._given)

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from lastspoke.context.context import Context
+from lastspoke.formats.openai_stream import Chunks
 from lastspoke.formats.read import read_messages
 from lastspoke.limits import Limits
 from lastspoke.messages.completion import Completion, Stop, Usage
@@ -15,7 +16,6 @@ from lastspoke.models.sdk import SdkModel, broken_reply
 
 _OWN_WINDOW = 32_000
 _OTHERS_WINDOW = 4096  # Ollama's default, beyond which it drops text without a word
-_TEXT_FIELDS = ("content", "refusal", "reasoning", "reasoning_content")
 
 
 class OpenAIModel(SdkModel):
@@ -68,8 +68,8 @@ class OpenAIModel(SdkModel):
             raise broken_reply(self, "sent no completion")
         return _completion(data)
 
-    def _reader(self) -> "_Chunks":
-        return _Chunks(self)
+    def _reader(self) -> "_Reader":
+        return _Reader(self)
 
 
 def _completion(data: Json) -> Completion:
@@ -94,48 +94,14 @@ def _is_json(text: str) -> bool:
     return True
 
 
-class _Chunks:
-    """Joins a stream. The SDK's own helper trusts each call's index, which Ollama's lack."""
-
+class _Reader:
     def __init__(self, model: OpenAIModel) -> None:
-        self._model = model
-        self._whole: Json = {}
-        self._texts = dict.fromkeys(_TEXT_FIELDS, "")
-        self._calls: list[Json] = []
-        self._by_index: dict[int | None, Json] = {}
-        self._finish_reason: str | None = None
+        self._model, self._chunks = model, Chunks()
 
     def read(self, event: Any) -> str:
-        chunk = event.to_dict(warnings=False)
-        self._whole |= {key: chunk[key] for key in ("id", "model", "usage") if chunk.get(key)}
-        choice = (chunk.get("choices") or [{}])[0]
-        delta = choice.get("delta") or {}
-        self._finish_reason = choice.get("finish_reason") or self._finish_reason
-        for field in _TEXT_FIELDS:
-            self._texts[field] += delta.get(field) or ""
-        for piece in delta.get("tool_calls") or []:
-            self._add_to_call(piece)
-        return str(delta.get("content") or delta.get("refusal") or "")
+        return self._chunks.read(event.to_dict(warnings=False))
 
     def finish(self) -> Completion:
-        message: Json = {field: text for field, text in self._texts.items() if text}
-        if self._calls:
-            message["tool_calls"] = self._calls
-        if not message and not self._finish_reason:
+        if (completion := self._chunks.completion()) is None:
             raise broken_reply(self._model, "sent an empty stream")
-        # With neither a reason nor the closing count of tokens, the stream broke off.
-        reason = self._finish_reason or ("stop" if "usage" in self._whole else "length")
-        choice = {"message": {"role": "assistant", **message}, "finish_reason": reason}
-        return _completion({**self._whole, "choices": [choice]})
-
-    def _add_to_call(self, piece: Json) -> None:
-        call, id = self._by_index.get(piece.get("index")), piece.get("id")
-        if call is None or (id and id != call["id"]):
-            call = {"id": id, "type": "function", "function": {"name": "", "arguments": ""}}
-            self._calls.append(call)
-            self._by_index[piece.get("index")] = call
-        function = piece.get("function") or {}
-        call["function"]["name"] = function.get("name") or call["function"]["name"]
-        call["function"]["arguments"] += function.get("arguments") or ""
-        if piece.get("extra_content"):
-            call["extra_content"] = piece["extra_content"]
+        return _completion(completion)

@@ -1,1 +1,6 @@
-"""The HTTP server."""
+"""The HTTP server, which needs the `server` extra. Only the names here are public."""
+
+from lastspoke.server.access import create_token
+from lastspoke.server.app import create_app
+
+__all__ = ["create_app", "create_token"]

@@ -68,6 +68,29 @@ def by_number(tx: Transaction, owner: int, number: int) -> Row | None:
     return next((Row(*row) for row in tx.rows(sql, owner, number)), None)
 
 
+def source_of(tx: Transaction, row: Row) -> Row | None:
+    """The one that it is a fork of."""
+    sql = "SELECT forked_from FROM conversations WHERE owner = ? AND number = ?"
+    ((number,),) = tx.rows(sql, *row.key)
+    return by_number(tx, row.owner, number) if number else None
+
+
+def last_written(tx: Transaction, user: OwnerKey, limit: int, prefix: str = "") -> list[Row]:
+    """Those whose id starts with `prefix`, the one last written to first."""
+    sql = f"""{_SELECT} o.namespace = ? AND o.name = ? AND o.kind = ? AND substr(c.id, 1, ?) = ?
+              ORDER BY c.updated_at DESC, c.number DESC LIMIT ?"""
+    return [Row(*row) for row in tx.rows(sql, *user, len(prefix), prefix, limit)]
+
+
+def holding(tx: Transaction, user: OwnerKey, message_id: str) -> Row | None:
+    """The first of the user's conversations that has a message with this id."""
+    sql = f"""{_SELECT} o.namespace = ? AND o.name = ? AND o.kind = ? AND EXISTS (
+                  SELECT 1 FROM messages
+                  WHERE owner = c.owner AND conversation = c.number AND id = ?)
+              ORDER BY c.number LIMIT 1"""
+    return next((Row(*row) for row in tx.rows(sql, *user, message_id)), None)
+
+
 def all_of(tx: Transaction, owner: int) -> list[Row]:
     return [Row(*row) for row in tx.rows(_SELECT + "c.owner = ? ORDER BY c.number", owner)]
 

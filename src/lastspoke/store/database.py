@@ -1,6 +1,7 @@
 """A database whose schema is checked, and migrated, at first use."""
 
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 from lastspoke.errors import StorageError
 from lastspoke.store.dialect import Dialect, Transaction
@@ -30,6 +31,10 @@ class Database:
     def wipe(self) -> None:
         self._prepare()
         self._dialect.wipe()
+
+    def back_up(self, path: Path) -> None:
+        self._check_open()
+        self._dialect.back_up(path)
 
     def migrate(self) -> list[int]:
         self._check_open()

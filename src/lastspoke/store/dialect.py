@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -42,6 +43,9 @@ class Dialect(Protocol):
 
     def wipe(self) -> None:
         """Does what `mark_for_wiping` asked for, if anything. Raises if it cannot yet."""
+
+    def back_up(self, path: Path) -> None:
+        """Writes one snapshot to a new file, whole or not at all, and holds up no writer."""
 
     def close(self) -> None: ...
 

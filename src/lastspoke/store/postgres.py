@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -124,6 +125,11 @@ class Postgres(PerProcess):
 
     def wipe(self) -> None:
         """See `mark_for_wiping`."""
+
+    def back_up(self, path: Path) -> None:
+        raise InvalidInput(
+            f"PostgreSQL has its own tool: pg_dump --format custom --schema '{self._quoted}'."
+        )
 
     def close(self) -> None:
         if pool := self._pool:

@@ -11,9 +11,10 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
-from lastspoke.errors import StorageError
+from lastspoke.errors import InvalidInput, StorageError
 from lastspoke.process import PerProcess
 from lastspoke.store.dialect import Transaction
 
@@ -127,6 +128,25 @@ class Sqlite(PerProcess):
         with self.transaction(write=True) as tx:
             if tx.rows("PRAGMA user_version") == [(mark,)]:
                 tx.run("PRAGMA user_version = 0")
+
+    def back_up(self, path: Path) -> None:
+        if os.path.lexists(path):
+            raise InvalidInput(f"{path} exists already. Give the name of a new file.")
+        if not path.parent.is_dir():
+            raise InvalidInput(f"There is no folder {path.parent}. Create it first.")
+        try:
+            with (
+                self._connection() as connection,
+                tempfile.TemporaryDirectory(dir=path.parent, prefix=".lastspoke-") as folder,
+                open(copy := os.path.join(folder, "copy"), "xb") as file,
+            ):
+                os.chmod(copy, 0o600)
+                connection.execute("VACUUM INTO ?", [os.path.abspath(copy)])
+                os.fsync(file.fileno())
+                file.close()
+                os.replace(copy, path)
+        except sqlite3.Error as error:
+            raise self._error(f"no backup was made ({error})", _advice(error)) from error
 
     def close(self) -> None:
         with self._changed:

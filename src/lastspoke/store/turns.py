@@ -31,6 +31,15 @@ class Unfinished(NamedTuple):
     number: int
 
 
+class Listed(NamedTuple):
+    number: int
+    key: str | None
+    started_at: int
+    input_seqs: list[int]
+    first_seq: int
+    answer_seq: int | None
+
+
 def by_key(tx: Transaction, row: Row, key: str) -> TurnRow | None:
     return _one(tx.rows(_SELECT + " AND key = ?", *row.key, key))
 
@@ -63,6 +72,16 @@ def answered(
         *(*row.key, bound(before), bound(limit)),
     )
     return [(seq, key) for seq, key in reversed(rows)]
+
+
+def page(tx: Transaction, row: Row, *, limit: int, before: int | None) -> list[Listed]:
+    """The newest `limit` below a number, oldest first."""
+    rows = tx.rows(
+        """SELECT number, key, started_at, input_seqs, first_seq, answer_seq FROM turns
+           WHERE owner = ? AND conversation = ? AND number < ? ORDER BY number DESC LIMIT ?""",
+        *(*row.key, bound(before), limit),
+    )
+    return [Listed._make([*each[:3], codec.unpack(each[3]), *each[4:]]) for each in reversed(rows)]
 
 
 def unfinished(tx: Transaction, namespace: str, limit: int | None) -> list[Unfinished]:

@@ -1,0 +1,80 @@
+"""Reads that a server needs, and that a handle does not offer."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from lastspoke.context.context import Context
+from lastspoke.engine import prompting
+from lastspoke.engine.engine import Engine
+from lastspoke.engine.options import Options
+from lastspoke.engine.scope import Scope
+from lastspoke.errors import NotFound
+from lastspoke.messages.message import Message, is_visible, speech
+from lastspoke.store import conversations, log, turns
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction
+from lastspoke.store.owners import OwnerKey
+
+_TITLE_CHARS = 80
+_OPENING = 8  # messages, among which a title is looked for
+_PAGE = 200
+
+
+class News(NamedTuple):
+    """What was visibly said after a seq, and the seq to read on from."""
+
+    said: list[Message]
+    seq: int
+    more: bool
+    running: bool  # whether a turn is
+
+
+def by_id(scope: Scope, ids: Iterable[str]) -> list[Message]:
+    """Those that are still there."""
+    with scope.engine.database.read() as tx:
+        found = log.by_id(tx, scope.require(scope.find(tx)), ids).values()
+    return sorted((each.record.message for each in found if not each.retracted), key=_seq)
+
+
+def news(scope: Scope, after: int) -> News:
+    with scope.engine.database.read() as tx:
+        if (row := scope.find(tx)) is None:
+            return News([], 0, more=False, running=False)
+        after = after if after <= row.last_seq else 0  # it was forgotten, and has begun anew
+        seq = min(after + _PAGE, row.last_seq)
+        records = log.between(tx, row, after + 1, seq) if seq > after else []
+    said = [each.message for each in records if is_visible(each.message)]
+    return News(said, seq, more=seq < row.last_seq, running=bool(row.holder))
+
+
+def title(tx: Transaction, row: Row) -> str:
+    """The start of the user's first words, or failing those, of the assistant's."""
+    opening = (each.message for each in log.between(tx, row, 1, _OPENING))
+    said = (speech(each) for each in sorted(opening, key=lambda each: each.role != "user"))
+    words = " ".join(next(filter(None, said), "")[: 4 * _TITLE_CHARS].split())
+    return words if len(words) <= _TITLE_CHARS else words[: _TITLE_CHARS - 1] + "…"
+
+
+def last_written(engine: Engine, user: OwnerKey) -> Row | None:
+    with engine.database.read() as tx:
+        return next(iter(conversations.last_written(tx, user, 1)), None)
+
+
+def holding(engine: Engine, user: OwnerKey, message_id: str) -> Row | None:
+    with engine.database.read() as tx:
+        return conversations.holding(tx, user, message_id)
+
+
+def context_of_turn(scope: Scope, number: int) -> tuple[Context, bool]:
+    """Any turn's context, and whether it was pinned. If not, recall is today's. Writes nothing."""
+    with scope.engine.database.read() as tx:
+        row = scope.require(scope.find(tx))
+        if (turn := turns.by_number(tx, row, number)) is None:
+            raise NotFound(f"Conversation {row.id!r} has no turn {number}.")
+    options = Options(None, [], [], None, None, recall_in_system=False, as_pinned=True)
+    draft, _, _ = prompting.draft_for_turn(scope, row.key, number, options, {})
+    return Context(draft, scope.engine.limits), "summary" in turn.pins
+
+
+def _seq(message: Message) -> int:
+    return message.seq

@@ -1,0 +1,107 @@
+"""Makes and recognises the secrets that open the server.
+
+Each has 256 random bits, so a plain digest is safe to store and a slow hash would add nothing.
+"""
+
+import hashlib
+import secrets
+from datetime import datetime
+from typing import NamedTuple
+
+from lastspoke.engine.engine import Engine
+from lastspoke.errors import NotFound
+from lastspoke.limits import check_id, check_seconds
+from lastspoke.store import credentials, owners
+from lastspoke.store.credentials import KeyRow
+from lastspoke.store.dialect import Transaction, from_micros, micros
+from lastspoke.store.owners import OwnerKey
+
+KEY_PREFIX, TOKEN_PREFIX = "lsk_", "lst_"
+TOKEN_SECONDS, LONGEST_TOKEN_SECONDS = 3600, 30 * 86_400
+SIGN_IN_SECONDS = 3600
+_ID_CHARS = len(KEY_PREFIX) + 12
+
+
+class Identity(NamedTuple):
+    """An API key has a `key` id, and reaches its namespace. A token reaches only its `user`."""
+
+    namespace: str
+    key: str | None = None
+    user: str | None = None
+
+
+def digest(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode("utf-8", "surrogatepass")).digest()
+
+
+def identify(engine: Engine, secret: str) -> Identity | None:
+    with engine.database.read() as tx:
+        if secret.startswith(KEY_PREFIX):
+            key = credentials.find_key(tx, digest(secret))
+            return Identity(key.namespace, key=key.id) if key else None
+        token = credentials.find_token(tx, digest(secret))
+        return Identity(token[0], user=token[1]) if token else None
+
+
+def create_key(engine: Engine, namespace: str, name: str | None) -> str:
+    name = None if name is None else check_id(name, "A key's name", engine.limits)
+    with engine.database.write() as tx:
+        return _add_key(tx, namespace, name)
+
+
+def list_keys(engine: Engine, namespace: str | None) -> list[KeyRow]:
+    with engine.database.read() as tx:
+        return [key for key in credentials.all_keys(tx) if namespace in (None, key.namespace)]
+
+
+def key_id(key: str) -> str:
+    return key[:_ID_CHARS]
+
+
+def revoke_key(engine: Engine, given: str) -> None:
+    """Takes the key or its id. The tokens that it minted go with it."""
+    id = check_id(key_id(given), "A key's id", engine.limits)
+    with engine.database.write() as tx:
+        if not credentials.delete_key(tx, id):
+            raise NotFound(f"There is no key {id}. `lastspoke keys list` shows their ids.")
+
+
+def create_token(
+    engine: Engine, user: OwnerKey, expires_in: object, key: str | None
+) -> tuple[str, datetime]:
+    seconds = check_seconds(expires_in, "expires_in", least=1, most=LONGEST_TOKEN_SECONDS)
+    token = TOKEN_PREFIX + secrets.token_hex(32)
+    with engine.write(user.namespace) as tx:
+        owner = owners.lock_or_create(tx, user).id
+        expires_at = credentials.add_token(tx, digest(token), owner, key, micros(seconds))
+    return token, from_micros(expires_at)
+
+
+def revoke_tokens(engine: Engine, user: OwnerKey) -> None:
+    with engine.database.write() as tx:
+        if owner := owners.find(tx, user, lock=True):
+            credentials.delete_tokens(tx, owner.id)
+
+
+def create_sign_in(engine: Engine, namespace: str) -> str:
+    code = secrets.token_urlsafe(32)
+    with engine.database.write() as tx:
+        credentials.add_sign_in(tx, digest(code), namespace, micros(SIGN_IN_SECONDS))
+    return code
+
+
+def sign_in(engine: Engine, code: str) -> str | None:
+    """Trades a code for a new API key. A wrong guess takes no write lock."""
+    with engine.database.read() as tx:
+        namespace = credentials.find_sign_in(tx, digest(code))
+    if namespace is None:
+        return None
+    with engine.database.write() as tx:
+        unused = credentials.delete_sign_in(tx, digest(code))
+        return _add_key(tx, namespace, "sign-in link") if unused else None
+
+
+def _add_key(tx: Transaction, namespace: str, name: str | None) -> str:
+    key = KEY_PREFIX + secrets.token_hex(6 + 32)
+    credentials.add_key(tx, key_id(key), digest(key), namespace, name)
+    return key

@@ -1,0 +1,131 @@
+"""Who is calling, and what that lets them reach."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from starlette.requests import HTTPConnection
+
+from lastspoke.aio.bridge import in_thread
+from lastspoke.aio.conversation import AsyncConversation
+from lastspoke.aio.memory import AsyncMemory
+from lastspoke.engine import credentials
+from lastspoke.engine.credentials import KEY_PREFIX, TOKEN_PREFIX, TOKEN_SECONDS, Identity
+from lastspoke.errors import InvalidInput
+from lastspoke.limits import check_type
+from lastspoke.memory import Memory
+from lastspoke.server.errors import Refusal
+from lastspoke.server.service import Service
+from lastspoke.store import owners
+
+Kind = Literal["key", "user", "guest"]
+
+USER_HEADER = "X-Lastspoke-User"
+BEARER_PROTOCOL = "bearer."  # a browser can set no header on a WebSocket, only its subprotocols
+_GUEST_TOKEN_CHARS = 32
+
+
+@dataclass(frozen=True)
+class Caller:
+    service: Service
+    memory: Memory
+    kind: Kind
+    identity: Identity
+    secret: str
+
+    @property
+    def trusted(self) -> bool:
+        return self.kind == "key"
+
+    def user_id(self, named: str | None) -> str:
+        """A key must name the user, and anyone else may name only themselves."""
+        if self.identity.user is None:
+            if named is None:
+                raise InvalidInput(f"Name the user: in `user`, or in the header {USER_HEADER}.")
+            return named
+        if named not in (None, self.identity.user):
+            raise forbidden("This token reaches only its own user.")
+        return self.identity.user
+
+    def conversation(self, user: str, id: str | None) -> AsyncConversation:
+        return AsyncConversation(self.memory.conversation(id, user=user))
+
+    def count_request(self) -> None:
+        rate = self.service.key_rate if self.trusted else self.service.user_rate
+        rate.take(self.identity)
+
+    def check_again(self) -> None:
+        """For a connection that may outlive its credential. It blocks."""
+        if self.kind != "guest" and not credentials.identify(self.service.engine, self.secret):
+            raise unauthorized("The credential has expired, or been revoked.")
+
+
+async def authenticate(service: Service, connection: HTTPConnection) -> Caller:
+    secret = _secret(connection)
+    kind: Kind
+    # One of ours that has been revoked must not pass for a new guest's.
+    if secret.startswith((KEY_PREFIX, TOKEN_PREFIX)):
+        if not (identity := await in_thread(credentials.identify, service.engine, secret)):
+            raise unauthorized("This credential is unknown, has expired, or has been revoked.")
+        kind = "key" if identity.key else "user"
+    elif service.guests and len(secret) >= _GUEST_TOKEN_CHARS:
+        identity, kind = await _guest(service, secret, connection), "guest"
+    elif service.guests:
+        raise unauthorized(f"A guest's token must have {_GUEST_TOKEN_CHARS} characters or more.")
+    else:
+        raise unauthorized("This is no API key and no user token.")
+    return Caller(service, service.memory_of(identity.namespace), kind, identity, secret)
+
+
+async def create_token(
+    memory: Memory | AsyncMemory, user: str, *, expires_in: timedelta | None = None
+) -> str:
+    """A token with which a browser can chat as this user, by default for an hour."""
+    memory = blocking(memory)
+    lifetime = timedelta(seconds=TOKEN_SECONDS) if expires_in is None else expires_in
+    seconds = check_type(lifetime, timedelta, "expires_in").total_seconds()
+    minted = in_thread(credentials.create_token, memory._engine, memory._key(user), seconds, None)
+    return (await minted)[0]
+
+
+def blocking(memory: Memory | AsyncMemory) -> Memory:
+    if isinstance(memory, AsyncMemory):
+        return memory._memory
+    return check_type(memory, Memory, "memory")
+
+
+def unauthorized(message: str) -> Refusal:
+    return Refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+
+
+def forbidden(message: str) -> Refusal:
+    return Refusal(403, "forbidden", message)
+
+
+def _secret(connection: HTTPConnection) -> str:
+    scheme, _, secret = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer" and secret.strip():
+        return secret.strip()
+    offered: list[str] = connection.scope.get("subprotocols", [])
+    for protocol in offered:
+        if protocol.startswith(BEARER_PROTOCOL):
+            return protocol.removeprefix(BEARER_PROTOCOL)
+    raise unauthorized("Send an API key or a user token, as `Authorization: Bearer ...`.")
+
+
+async def _guest(service: Service, secret: str, connection: HTTPConnection) -> Identity:
+    """The user is named after the token's digest, so nothing else need be stored."""
+    key = service.memory._key(f"guest-{credentials.digest(secret).hex()[:32]}")
+
+    def known() -> bool:
+        with service.engine.database.read() as tx:
+            return owners.find(tx, key) is not None
+
+    def create() -> None:
+        with service.engine.write(key.namespace) as tx:
+            owners.lock_or_create(tx, key)
+
+    if not await in_thread(known):
+        service.guest_rate.take(connection.client and connection.client.host)
+        await in_thread(create)
+    return Identity(key.namespace, user=key.name)

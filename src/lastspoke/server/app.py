@@ -1,0 +1,138 @@
+"""Puts the app together."""
+
+import re
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import HTTPConnection
+
+import lastspoke
+from lastspoke.agent.agent import Agent
+from lastspoke.aio.memory import AsyncMemory
+from lastspoke.errors import InvalidInput
+from lastspoke.limits import check_count, check_type
+from lastspoke.memory import Memory
+from lastspoke.server import public
+from lastspoke.server.access import blocking
+from lastspoke.server.answering import Answers
+from lastspoke.server.chat import routes as chat
+from lastspoke.server.chat import socket
+from lastspoke.server.gate import FOR_USERS, Gate
+from lastspoke.server.metrics import Metrics, Watch
+from lastspoke.server.proxy import routes as proxy
+from lastspoke.server.proxy.upstream import Upstream
+from lastspoke.server.rates import Rate
+from lastspoke.server.rest import contexts, conversations, messages, state, turns, users
+from lastspoke.server.service import Service
+
+_MIB = 1024 * 1024
+_ROUTES = (public, chat, socket, proxy, users, conversations, messages, contexts, turns, state)
+
+
+def create_app(
+    memory: Memory | AsyncMemory,
+    *,
+    agent: Agent | None = None,
+    upstream: str | None = None,
+    upstream_key: str | None = None,
+    guests: bool = False,
+    origins: Iterable[str] = (),
+    max_body: int = 32 * _MIB,
+    max_frame: int = _MIB,
+    rate: int = 120,
+    key_rate: int = 60_000,
+) -> FastAPI:
+    """An ASGI app to run or to mount. Closing the memory is left to you.
+
+    `agent` answers the chat, and `upstream` is the base URL behind the proxy. With `guests`, any
+    long token is a user. Pages at `origins` may call it. Sizes are in bytes, and rates are requests
+    a minute: for each user, and for each API key.
+    """
+    metrics = Metrics()
+    service = Service(
+        memory=blocking(memory),
+        agent=None if agent is None else check_type(agent, Agent, "agent"),
+        upstream=None if upstream is None else Upstream(upstream, upstream_key),
+        guests=check_type(guests, bool, "guests"),
+        origins=_read_origins(origins),
+        max_body=check_count(max_body, "max_body", least=1),
+        max_frame=check_count(max_frame, "max_frame", least=1),
+        user_rate=Rate(check_count(rate, "rate", least=1)),
+        key_rate=Rate(check_count(key_rate, "key_rate", least=1)),
+        guest_rate=Rate(5 * rate, "new guests from one address"),
+        answers=Answers(metrics),
+        metrics=metrics,
+    )
+    cors = Middleware(
+        CORSMiddleware,
+        allow_origins=service.origins,
+        allow_methods=["*"],
+        allow_headers=["*"],
+        expose_headers=["Retry-After", proxy.CONVERSATION_HEADER],
+    )
+    passed_up = (HTTPException, RequestValidationError, WebSocketRequestValidationError)
+    app = _App(
+        title="lastspoke",
+        version=lastspoke.__version__,
+        summary="Memory and conversation state for text and voice agents.",
+        docs_url=None,  # these two pages load scripts from other sites
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"logs": False, "auto_configure": False},  # its logs would quote bad input
+        lifespan=_lifespan,
+        exception_handlers=dict.fromkeys(passed_up, _leave_to_the_gate),
+        middleware=[
+            Middleware(Watch, metrics),
+            *([cors] if service.origins else []),
+            Middleware(Gate, service),
+        ],
+    )
+    app.state.service = service
+    for module in _ROUTES:
+        app.include_router(module.routes)
+    return app
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Adds what the gate asks for, which FastAPI cannot see."""
+        schema = super().openapi()
+        schema["components"]["securitySchemes"] = {
+            "api_key": {"type": "http", "scheme": "bearer", "description": "An API key."},
+            "user_token": {"type": "http", "scheme": "bearer", "description": "A user's token."},
+        }
+        for path, operations in schema["paths"].items():
+            accepted = ["api_key", "user_token"] if path in FOR_USERS else ["api_key"]
+            for operation in operations.values() if path.startswith("/v1") else ():
+                operation["security"] = [{name: []} for name in accepted]
+        return schema
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    service: Service = app.state.service
+    yield
+    await service.answers.stop()
+    if service.upstream:
+        await service.upstream.close()
+
+
+async def _leave_to_the_gate(connection: HTTPConnection, error: Exception) -> Any:
+    raise error
+
+
+def _read_origins(given: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise InvalidInput("origins must be a list, such as ['https://app.example.com'].")
+    origins = tuple(check_type(each, str, "An origin").rstrip("/").lower() for each in given)
+    for origin in origins:
+        if origin != "*" and not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/?#*@\s]+", origin):
+            raise InvalidInput(f"{origin!r:.80} is no origin. Write it as https://app.example.com.")
+    return origins

@@ -1,0 +1,100 @@
+"""What routes are given: the caller, and what the path, the query and the headers name."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Depends, Header, Path, Query
+from pydantic import AfterValidator, Field
+from starlette.requests import HTTPConnection
+
+from lastspoke.aio.conversation import AsyncConversation
+from lastspoke.aio.user import AsyncUser
+from lastspoke.errors import InvalidInput
+from lastspoke.server.access import USER_HEADER, Caller
+from lastspoke.server.errors import ErrorBody
+from lastspoke.server.gate import CALLER
+from lastspoke.server.wire import JsonRoute
+
+LARGEST = 2**53  # the largest whole number that every language reads exactly
+
+
+def router(prefix: str, tag: str) -> APIRouter:
+    errors: dict[int | str, Any] = {
+        "4XX": {"model": ErrorBody, "description": "The request was refused."},
+        "5XX": {"model": ErrorBody, "description": "The database or a model failed."},
+    }
+    return APIRouter(prefix=prefix, tags=[tag], route_class=JsonRoute, responses=errors)
+
+
+def _from_utf8(header: str | None) -> str | None:
+    try:
+        return header and header.encode("latin-1").decode()
+    except UnicodeError:
+        raise ValueError("it must be UTF-8") from None
+
+
+def header(name: str, description: str) -> Any:
+    return Header(alias=name, description=description, min_length=1, max_length=1024)
+
+
+Utf8 = AfterValidator(_from_utf8)
+Id = Annotated[str, Path(), AfterValidator(unquote)]  # the gate left its / and % escaped
+Number = Annotated[int, Path(ge=1, le=LARGEST)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Before = Annotated[int | None, Query(ge=0, le=LARGEST, description="The last page's `next`.")]
+After = Annotated[str | None, Query(description="The last page's `next`.")]
+IdempotencyKey = Annotated[
+    str | None, header("Idempotency-Key", "A retry with the same key is carried out once."), Utf8
+]
+UserHeader = Annotated[str | None, header(USER_HEADER, "With an API key: whose chat it is."), Utf8]
+
+Wait = Annotated[float, Field(ge=0, le=300, description="Seconds to wait for a running turn.")]
+MessageLike = Annotated[
+    dict[str, Any],
+    Field(
+        description="An OpenAI-style message, with an optional `id`, `name`, `metadata` and "
+        "`created_at`; or a provider's response, as it came.",
+        examples=[{"role": "user", "content": "I loved the Hotel Aurora"}],
+    ),
+]
+
+
+def either(one: str | None, other: str | None, what: str) -> str | None:
+    if None not in (one, other) and one != other:
+        raise InvalidInput(f"The request has two different values for {what}. Give one.")
+    return other if one is None else one
+
+
+async def _caller(connection: HTTPConnection) -> Caller:
+    caller: Caller = connection.scope[CALLER]
+    return caller
+
+
+TheCaller = Annotated[Caller, Depends(_caller)]
+
+
+async def _user(caller: TheCaller, user_id: Id) -> AsyncUser:
+    return AsyncUser(caller.memory.user(user_id))
+
+
+async def _conversation(caller: TheCaller, user_id: Id, conversation_id: Id) -> AsyncConversation:
+    return caller.conversation(user_id, conversation_id)
+
+
+async def _cleanup() -> AsyncIterator[AsyncExitStack]:
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+TheUser = Annotated[AsyncUser, Depends(_user)]
+TheChat = Annotated[AsyncConversation, Depends(_conversation)]
+Cleanup = Annotated[AsyncExitStack, Depends(_cleanup)]
+"""Unwound once the response has been sent or broken off. A shutdown waits for that."""
+
+
+async def require(chat: AsyncConversation) -> None:
+    """Where a handle would read as empty, a route answers 404."""
+    if not await chat.exists():
+        chat.blocking._scope.require(None)

@@ -1,0 +1,1 @@
+"""The chat, which is all that a user's token reaches."""

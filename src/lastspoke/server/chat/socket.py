@@ -1,0 +1,195 @@
+"""The chat over a WebSocket.
+
+Messages reach the client only by reading on in the log from the last seq that it has. So each comes
+once and in order, whichever instance stored it, and a reconnect is nothing special.
+"""
+
+import asyncio
+import json
+from contextlib import suppress
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, WebSocket
+from pydantic import Field, TypeAdapter
+from starlette.websockets import WebSocketDisconnect
+
+from lastspoke.aio.bridge import drive, in_thread
+from lastspoke.aio.conversation import AsyncConversation
+from lastspoke.engine import browsing
+from lastspoke.engine.creating import create
+from lastspoke.errors import Conflict, InvalidInput
+from lastspoke.messages.parts import Json
+from lastspoke.server.access import Caller
+from lastspoke.server.answering import Answer
+from lastspoke.server.arguments import LARGEST, TheCaller, require
+from lastspoke.server.chat.asking import NewMessage, ask
+from lastspoke.server.chat.routes import NamedUser
+from lastspoke.server.errors import Refusal, to_refusal
+from lastspoke.server.views import Said
+from lastspoke.server.wire import Body, to_json
+
+routes = APIRouter()
+
+PROTOCOL = "lastspoke"
+_POLL, _POLL_DURING_A_TURN = 2.0, 0.25
+_MOST_WAITING = 8
+_CLOSE_CODES = {401: 1008, 413: 1009, 500: 1011, 503: 1013}
+
+
+class MessageFrame(NewMessage):
+    type: Literal["message"]
+
+
+class InterruptFrame(Body):
+    type: Literal["interrupt"]
+
+
+_FRAMES: TypeAdapter[MessageFrame | InterruptFrame] = TypeAdapter(
+    Annotated[MessageFrame | InterruptFrame, Field(discriminator="type")]
+)
+
+
+@routes.websocket("/v1/ws")
+async def connect(
+    websocket: WebSocket,
+    caller: TheCaller,
+    user: NamedUser,
+    conversation_id: str | None = None,
+    after: Annotated[int, Query(ge=0, le=LARGEST)] = 0,
+    source: Annotated[str | None, Query(alias="from")] = None,
+) -> None:
+    chat = caller.conversation(caller.user_id(user), conversation_id)
+    if source is not None:
+        await _begin_from(caller, chat, caller.conversation(chat.user_id, source))
+    offered = websocket.scope.get("subprotocols", ())
+    await websocket.accept(PROTOCOL if PROTOCOL in offered else None)
+    await Socket(websocket, caller, chat, after).run()
+
+
+async def _begin_from(caller: Caller, chat: AsyncConversation, source: AsyncConversation) -> None:
+    """At once, so that a reconnect finds the history under the new id."""
+
+    def with_history() -> AsyncConversation:
+        history = [each for each in source.blocking.messages() if each.role != "system"]
+        opened = caller.memory.conversation(chat.id, user=chat.user_id, history=history)
+        return caller.service.with_agent(AsyncConversation(opened))
+
+    await require(source)
+    if not await drive(create((await in_thread(with_history)).blocking._scope)):
+        raise Conflict(
+            f"Conversation {chat.id!r} exists already. To continue it, leave out `from`."
+        )
+
+
+class Socket:
+    def __init__(
+        self, websocket: WebSocket, caller: Caller, chat: AsyncConversation, after: int
+    ) -> None:
+        self._websocket, self._caller, self._chat, self._seq = websocket, caller, chat, after
+        # Each message, with the number of interrupts before it. None once the client has gone.
+        self._waiting: asyncio.Queue[tuple[MessageFrame, int] | None] = asyncio.Queue()
+        self._interrupts, self._pause = 0, _POLL
+        self._answer: Answer | None = None
+
+    async def run(self) -> None:
+        listening = asyncio.create_task(self._listen())
+        listening.add_done_callback(lambda _: self._waiting.put_nowait(None))
+        try:
+            await self._send({"type": "conversation", "id": self._chat.id})
+            await self._catch_up()
+            await self._send({"type": "ready"})
+            while waiting := await self._next():
+                await self._reply_to(*waiting)
+        except Exception as error:
+            await self._close(self._refusal(error))
+        finally:
+            listening.cancel()
+        if self._answer:
+            await self._answer.settle()
+
+    async def _next(self) -> tuple[MessageFrame, int] | None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._pause):
+                    return await self._waiting.get()
+            await self._catch_up()
+
+    async def _reply_to(self, frame: MessageFrame, interrupts: int) -> None:
+        await in_thread(self._caller.check_again)
+        try:
+            answer = self._answer = ask(self._caller, self._chat, frame, stream=True)
+        except (InvalidInput, Refusal) as error:
+            await self._report(self._refusal(error), frame.id)
+            return
+        if self._interrupts > interrupts:
+            answer.interrupt()
+        async for event in answer.events():
+            if isinstance(event, str):
+                await self._send({"type": "delta", "id": answer.input.id, "text": event})
+            else:
+                await self._catch_up()
+        await self._catch_up()
+        await self._send(answer.last_event)
+
+    async def _catch_up(self) -> None:
+        def read() -> browsing.News:
+            self._caller.check_again()
+            return browsing.news(self._chat.blocking._scope, self._seq)
+
+        while True:
+            news = await in_thread(read)
+            for message in news.said:
+                await self._send({"type": "message", "message": Said.of(message)})
+            self._seq, self._pause = news.seq, _POLL_DURING_A_TURN if news.running else _POLL
+            if not news.more:
+                return
+
+    async def _listen(self) -> None:
+        most = self._caller.service.max_frame
+        while (received := await self._websocket.receive())["type"] == "websocket.receive":
+            data = received.get("bytes") or (received.get("text") or "").encode()
+            if len(data) > most:
+                await self._close(
+                    Refusal(413, "limit_exceeded", f"A frame may have {most:,} bytes.")
+                )
+                return
+            id = None
+            try:
+                given = _read_json(data)
+                id = given["id"] if isinstance(given.get("id"), str) else None
+                self._take(_FRAMES.validate_python(given))
+            except Exception as error:
+                await self._report(self._refusal(error), id)
+
+    def _take(self, frame: MessageFrame | InterruptFrame) -> None:
+        if isinstance(frame, InterruptFrame):
+            self._interrupts += 1
+            self._caller.service.answers.interrupt(self._chat)
+            return
+        self._caller.count_request()
+        if self._waiting.qsize() >= _MOST_WAITING:
+            raise Refusal(429, "rate_limited", "Too many messages are waiting for an answer.")
+        self._waiting.put_nowait((frame, self._interrupts))
+
+    def _refusal(self, error: Exception) -> Refusal:
+        return to_refusal(error, trusted=self._caller.trusted)
+
+    async def _report(self, refusal: Refusal, id: str | None) -> None:
+        await self._send({"type": "error", "id": id, "error": refusal.error})
+
+    async def _send(self, event: object) -> None:
+        """With the client gone, what it has sent is still answered."""
+        with suppress(WebSocketDisconnect, RuntimeError):
+            await self._websocket.send_text(to_json(event))
+
+    async def _close(self, refusal: Refusal) -> None:
+        await self._report(refusal, None)
+        with suppress(WebSocketDisconnect, RuntimeError):
+            await self._websocket.close(_CLOSE_CODES.get(refusal.status_code, 1008))
+
+
+def _read_json(data: bytes) -> Json:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(data), dict):
+            return value
+    raise Refusal(400, "bad_request", 'A frame is a JSON object, such as {"type": "interrupt"}.')

@@ -1,0 +1,112 @@
+"""What every request passes before any route sees it, so that a new route is closed by default."""
+
+from urllib.parse import unquote_to_bytes, urlsplit
+
+from starlette._utils import get_route_path
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocketDisconnect
+
+from lastspoke.server.access import authenticate, forbidden
+from lastspoke.server.errors import Refusal, to_refusal
+from lastspoke.server.service import Service
+
+CALLER = "lastspoke.caller"
+FOR_USERS = {"/v1/me", "/v1/conversations", "/v1/history", "/v1/user_message", "/v1/ws"}
+
+# Trusted types make the browser itself refuse to turn a string into markup.
+_POLICY = (
+    b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    b"require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_HEADERS = (
+    (b"content-security-policy", _POLICY),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"no-referrer"),
+    (b"cache-control", b"no-store"),
+)
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        answered = False
+
+        async def sending(message: Message) -> None:
+            nonlocal answered
+            answered = True
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), *_HEADERS]
+            await send(message)
+
+        try:
+            scope["path"] = _with_ids_escaped(scope)
+            connection = HTTPConnection(scope)
+            most = await self._admit(connection)
+            await self._app(scope, _limited(connection, receive, most), sending)
+        except (ClientDisconnect, WebSocketDisconnect):
+            return None
+        except Exception as error:
+            refusal = to_refusal(error, trusted=CALLER in scope and scope[CALLER].trusted)
+            if answered:  # returning breaks the response off, which is all that is left to do
+                return None
+            if scope["type"] == "http" or "websocket.http.response" in scope.get("extensions", ()):
+                return await refusal.response()(scope, receive, sending)
+            await send({"type": "websocket.close"})
+
+    async def _admit(self, connection: HTTPConnection) -> int:
+        """Gives the most bytes that the body may have."""
+        service, path = self._service, get_route_path(connection.scope)
+        if not path.startswith("/v1"):
+            return service.max_frame
+        if connection.scope["type"] == "websocket":
+            self._check_origin(connection)
+        caller = connection.scope[CALLER] = await authenticate(service, connection)
+        caller.count_request()
+        if not caller.trusted and path not in FOR_USERS:
+            raise forbidden("This route needs an API key. A user's token reaches only the chat.")
+        return service.max_body if caller.trusted else min(service.max_body, service.max_frame)
+
+    def _check_origin(self, connection: HTTPConnection) -> None:
+        """CORS does not cover WebSockets. A client that is no browser sends no Origin."""
+        origin, allowed = connection.headers.get("origin"), self._service.origins
+        if origin is None or origin in allowed or "*" in allowed:
+            return
+        try:
+            own = urlsplit(origin).netloc.lower() == connection.headers.get("host", "?").lower()
+        except ValueError:
+            own = False
+        if not own:
+            raise forbidden("Pages of this origin may not connect. Allow it with --origin.")
+
+
+def _with_ids_escaped(scope: Scope) -> str:
+    """The path, decoded but for each / and % within a segment: an id may hold either."""
+    raw: bytes = scope.get("raw_path") or b""
+    if unquote_to_bytes(raw).decode(errors="replace") == scope["path"]:
+        decoded = (unquote_to_bytes(each) for each in raw.split(b"/"))
+        segments = [each.decode(errors="surrogateescape") for each in decoded]
+    else:  # an application that mounts this one has rewritten it
+        segments = scope["path"].split("/")
+    return "/".join(each.replace("%", "%25").replace("/", "%2F") for each in segments)
+
+
+def _limited(connection: HTTPConnection, receive: Receive, most: int) -> Receive:
+    too_large = Refusal(413, "limit_exceeded", f"A request's body may have {most:,} bytes.")
+    declared, read = connection.headers.get("content-length", ""), 0
+    if declared.isdecimal() and int(declared[:20]) > most:
+        raise too_large
+
+    async def limited() -> Message:
+        nonlocal read
+        message = await receive()
+        if (read := read + len(message.get("body", b""))) > most:
+            raise too_large
+        return message
+
+    return limited

@@ -1,0 +1,73 @@
+"""Counts and logs each request by its route's template, never by its path, which names a user."""
+
+import os
+import time
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from lastspoke.server.errors import logger
+
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+_METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_PROBES = {"/healthz", "/readyz", "/metrics"}
+
+
+class Metrics:
+    def __init__(self) -> None:
+        registry = self._registry = CollectorRegistry()
+        self.requests = Counter(
+            "lastspoke_requests", "Requests.", ["method", "route", "status"], registry=registry
+        )
+        self.seconds = Histogram(
+            "lastspoke_request_seconds",
+            "Time to a response's first byte.",
+            ["method", "route"],
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self.replies = Counter(
+            "lastspoke_replies", "The agent's replies, by outcome.", ["outcome"], registry=registry
+        )
+        self.open = Gauge(
+            "lastspoke_open_requests",
+            "Requests in flight, and open WebSockets.",
+            ["type"],
+            multiprocess_mode="livesum",
+            registry=registry,
+        )
+
+    def text(self) -> bytes:
+        if not os.environ.get(SHARED_FOLDER):
+            return generate_latest(self._registry)
+        MultiProcessCollector(of_all_workers := CollectorRegistry())  # type: ignore[no-untyped-call]
+        return generate_latest(of_all_workers)
+
+
+class Watch:
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
+        scope, began = {**scope, "route": None}, time.monotonic()  # not the mounting app's
+
+        async def watched(message: Message) -> None:
+            if status := 101 if message["type"] == "websocket.accept" else message.get("status"):
+                self._record(scope, status, time.monotonic() - began)
+            await send(message)
+
+        with self._metrics.open.labels(scope["type"]).track_inprogress():
+            await self._app(scope, receive, watched)
+
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
+        method = method if (method := scope.get("method", "GET")) in _METHODS else "other"
+        route = getattr(scope["route"], "path", "none")
+        self._metrics.requests.labels(method, route, status).inc()
+        self._metrics.seconds.labels(method, route).observe(seconds)
+        if route not in _PROBES or status != 200:
+            logger.info("%s %s %d %.0f ms", method, route, status, seconds * 1000)

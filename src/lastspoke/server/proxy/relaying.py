@@ -1,0 +1,123 @@
+"""Passes the upstream's reply on as it came, and stores it before the client has all of it."""
+
+import json
+import time
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from dataclasses import replace
+
+import httpx2
+from starlette.responses import Response
+
+from lastspoke.aio.turn import AsyncTurn
+from lastspoke.errors import InvalidInput, LastspokeError
+from lastspoke.formats.openai_stream import Chunks
+from lastspoke.formats.read import read_messages
+from lastspoke.messages.message import Message, say
+from lastspoke.messages.parts import Json
+from lastspoke.server.errors import ErrorBody, to_refusal
+from lastspoke.server.proxy.upstream import failures, headers_of
+from lastspoke.server.wire import EVENT_STREAM, JsonResponse, Stream, to_event
+
+_DONE = b"[DONE]"
+
+
+class Relay:
+    """If the upstream fails, nothing is stored, so that the client's retry resumes the turn."""
+
+    def __init__(self, turn: AsyncTurn, reply_id: str) -> None:
+        self._turn, self._reply_id = turn, reply_id
+        self._chunks, self._settled = Chunks(), False
+
+    async def respond(self, response: httpx2.Response) -> Response:
+        if response.is_success and EVENT_STREAM in response.headers.get("content-type", ""):
+            return Stream(self._stream(response), headers=headers_of(response))
+        whole = await as_it_came(response)
+        if response.is_success:
+            await self._store(self._read(_parsed(response.content)))
+        return whole
+
+    async def keep_what_was_sent(self) -> None:
+        """For a client that hung up. Calls that were cut off cannot have been run."""
+        if not self._settled and (message := self._read(self._chunks.completion())):
+            if not self._chunks.finished:
+                message = replace(say("assistant", message.text), interrupted=True)
+            if message.text.strip() or message.tool_calls:
+                with suppress(LastspokeError):
+                    await self._store(message)
+
+    async def _stream(self, response: httpx2.Response) -> AsyncGenerator[bytes, None]:
+        rest = b""
+        try:
+            with failures():
+                async for received in response.aiter_bytes():
+                    lines, newline, rest = (rest + received).rpartition(b"\n")
+                    for line in lines.splitlines():
+                        await self._take(line)
+                    yield lines + newline
+            await self._take(rest)
+            if self._chunks.finished:
+                await self._settle()
+            self._settled = True
+            yield rest
+        except LastspokeError as error:
+            self._settled = True
+            yield b"\n" + to_event(ErrorBody(to_refusal(error, trusted=True).error))
+
+    async def _take(self, line: bytes) -> None:
+        field, _, data = line.partition(b":")
+        if field == b"data" and data.strip() == _DONE:
+            await self._settle()
+        elif field == b"data" and (chunk := _parsed(data)):
+            self._settled |= bool(chunk.get("error"))
+            with suppress(AttributeError, TypeError):  # it is passed on, whatever it is
+                self._chunks.read(chunk)
+
+    async def _settle(self) -> None:
+        if not self._settled:
+            await self._store(self._read(self._chunks.completion()))
+        self._settled = True
+
+    def _read(self, completion: Json | None) -> Message | None:
+        with suppress(InvalidInput):
+            if completion and completion.get("choices"):
+                return read_messages(completion, self._turn.blocking._engine.limits)[0]
+        return None
+
+    async def _store(self, message: Message | None) -> None:
+        """After tool calls the turn stays unfinished, for the request with their results."""
+        if message:
+            store = self._turn.add if message.tool_calls else self._turn.reply
+            await store(replace(message, id=self._reply_id))
+
+
+async def as_it_came(response: httpx2.Response) -> Response:
+    with failures():
+        return Response(await response.aread(), response.status_code, headers_of(response))
+
+
+def replayed(message: Message, model: object, *, stream: bool) -> Response:
+    """A stored reply, for a retry with the same Idempotency-Key."""
+    calls: list[Json] = [
+        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+        for c in message.tool_calls
+    ]
+    if stream:
+        calls = [{"index": at, **call} for at, call in enumerate(calls)]
+    said = {"role": "assistant", "content": message.text or None, "tool_calls": calls or None}
+    reason = "length" if message.interrupted else "tool_calls" if calls else "stop"
+    raw = message.raw or {}
+    whole = {"id": message.id, "created": int(time.time()), "model": model, **raw}
+    if not stream:
+        choices = raw.get("choices") or [{"index": 0, "message": said, "finish_reason": reason}]
+        return JsonResponse(whole | {"object": "chat.completion", "choices": choices})
+    choices = [{"index": 0, "delta": said, "finish_reason": reason}]
+    event = to_event(whole | {"object": "chat.completion.chunk", "choices": choices})
+    return Response(event + b"data: %s\n\n" % _DONE, media_type=EVENT_STREAM)
+
+
+def _parsed(data: bytes) -> Json | None:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(data), dict):
+            return value
+    return None

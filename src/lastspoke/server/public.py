@@ -1,0 +1,101 @@
+"""The routes that need no credential: probes, metrics, signing in, and the web page."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+from fastapi import Request
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.responses import Response
+
+from lastspoke.aio.bridge import in_thread
+from lastspoke.engine import credentials
+from lastspoke.errors import NotFound
+from lastspoke.server.access import unauthorized
+from lastspoke.server.arguments import router
+from lastspoke.server.service import Service
+from lastspoke.server.wire import Body
+from lastspoke.store import work
+
+routes = router("", "public")
+
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+@dataclass(frozen=True)
+class Health:
+    status: str = "ok"
+
+
+@dataclass(frozen=True)
+class SignInOptions:
+    guests: bool
+
+
+@dataclass(frozen=True)
+class ApiKey:
+    key: str
+
+
+class SignIn(Body):
+    code: str
+
+
+@routes.get("/healthz")
+async def check_health() -> Health:
+    """The process is alive. It does not ask the database."""
+    return Health()
+
+
+@routes.get("/readyz")
+async def check_readiness(request: Request) -> Health:
+    """The database answers, and this release can use its schema."""
+
+    def ask() -> None:
+        with _service(request).engine.database.read() as tx:
+            work.now(tx)
+
+    await in_thread(ask)
+    return Health()
+
+
+@routes.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def get_metrics(request: Request) -> Response:
+    """For Prometheus. They name no user and no namespace."""
+    return Response(_service(request).metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+
+@routes.get("/sign-in")
+async def get_sign_in_options(request: Request) -> SignInOptions:
+    return SignInOptions(_service(request).guests)
+
+
+@routes.post("/sign-in", status_code=201)
+async def sign_in(request: Request, body: SignIn) -> ApiKey:
+    """Trades the code of a sign-in link for an API key."""
+    if key := await in_thread(credentials.sign_in, _service(request).engine, body.code):
+        return ApiKey(key)
+    raise unauthorized("This link has been used, or has expired. Run `lastspoke keys create`.")
+
+
+@routes.get("/", include_in_schema=False)
+async def get_page() -> Response:
+    return await get_file("index.html")
+
+
+@routes.get("/web/{name}", include_in_schema=False)
+async def get_file(name: str) -> Response:
+    if name not in _files():
+        raise NotFound("There is no such file.")
+    return Response(_files()[name], media_type=_TYPES[name.rpartition(".")[2]])
+
+
+@cache
+def _files() -> dict[str, bytes]:
+    found = (files("lastspoke.server") / "web").iterdir()
+    return {f.name: f.read_bytes() for f in found if f.name.rpartition(".")[2] in _TYPES}
+
+
+def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service

@@ -1,0 +1,61 @@
+"""Idempotency-Key, without keeping a response, which would be one more copy to forget.
+
+A write that succeeds leaves a receipt. Its retry skips the write and reads the result afresh. What
+it creates is named after the key, so a retry that comes before the receipt creates nothing twice.
+"""
+
+import hmac
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from lastspoke.aio.bridge import in_thread
+from lastspoke.engine.credentials import digest
+from lastspoke.errors import Conflict
+from lastspoke.messages.message import Message
+from lastspoke.server.arguments import IdempotencyKey, TheCaller
+from lastspoke.store import receipts
+from lastspoke.store.namespaces import DAY
+
+
+@dataclass(frozen=True)
+class Once:
+    id: str | None = None  # for what the request creates, if it has a key
+    done: bool = False
+
+    def named(self, messages: Sequence[Message]) -> list[Message]:
+        """The messages, of which each without an id is named after the key."""
+        return [
+            replace(each, id=f"{self.id}-{n}") if self.id and not each.id else each
+            for n, each in enumerate(messages, 1)
+        ]
+
+
+async def _once(
+    request: Request, caller: TheCaller, key: IdempotencyKey = None
+) -> AsyncIterator[Once]:
+    if key is None:
+        yield Once()
+        return
+    database, name = caller.service.engine.database, digest(f"{caller.identity.namespace}\0{key}")
+    asked = ascii([request.method, request.path_params, request.scope["route"].path]).encode()
+    content = hmac.digest(key.encode(), asked + await request.body(), "sha256")
+
+    def find() -> bytes | None:
+        with database.read() as tx:
+            return receipts.find(tx, name)
+
+    def add() -> None:
+        with database.write() as tx:
+            receipts.add(tx, name, content, DAY)
+
+    if (earlier := await in_thread(find)) not in (None, content):
+        raise Conflict("This Idempotency-Key was used for another request. Use a new one.")
+    yield Once(name.hex()[:32], done=earlier is not None)
+    if earlier is None:
+        await in_thread(add)
+
+
+TheOnce = Annotated[Once, Depends(_once, scope="function")]

@@ -1,0 +1,1 @@
+"""The routes for a backend, which take an API key."""

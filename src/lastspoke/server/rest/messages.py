@@ -1,0 +1,89 @@
+"""A conversation's log."""
+
+from pydantic import Field
+
+from lastspoke.aio.bridge import in_thread
+from lastspoke.engine import browsing
+from lastspoke.errors import NotFound
+from lastspoke.formats.read import read_messages
+from lastspoke.server.arguments import (
+    Before,
+    Id,
+    Limit,
+    MessageLike,
+    TheCaller,
+    TheChat,
+    require,
+    router,
+)
+from lastspoke.server.receipts import TheOnce
+from lastspoke.server.views import Message, Page, page_before
+from lastspoke.server.wire import Body
+
+routes = router("/v1/users/{user_id}/conversations/{conversation_id}/messages", "messages")
+
+
+class NewMessages(Body):
+    messages: list[MessageLike] = Field(min_length=1)
+
+
+class Amendment(Body):
+    text: str | None = None
+    interrupted: bool | None = None
+
+
+@routes.get("")
+async def list_messages(
+    chat: TheChat, limit: Limit = 100, before: Before = None, transcript: bool = False
+) -> Page[Message]:
+    """The newest `limit` before a seq, oldest first. A `transcript` has only what was said."""
+    read = chat.transcript if transcript else chat.messages
+    if not (found := await read(limit=limit + 1, before=before)):
+        await require(chat)
+    return page_before(list(map(Message.of, found)), limit, lambda each: each.seq)
+
+
+@routes.post("", status_code=201)
+async def append(
+    caller: TheCaller, chat: TheChat, body: NewMessages, once: TheOnce
+) -> Page[Message]:
+    """Stores the messages, all or none. It never waits for a turn."""
+    messages = once.named(read_messages(body.messages, caller.service.engine.limits))
+    if once.done:
+        stored = await in_thread(browsing.by_id, chat.blocking._scope, (m.id for m in messages))
+    else:
+        stored = await caller.service.with_agent(chat).append(messages)
+    return Page(list(map(Message.of, stored)))
+
+
+@routes.get("/{message_id}")
+async def get_message(chat: TheChat, message_id: Id) -> Message:
+    for message in await in_thread(browsing.by_id, chat.blocking._scope, [message_id]):
+        return Message.of(message)
+    raise _no_message(chat.id, message_id)
+
+
+@routes.patch("/{message_id}")
+async def amend(chat: TheChat, message_id: Id, body: Amendment, once: TheOnce) -> Message:
+    """Corrects a message, such as a reply that was heard only in part."""
+    if once.done:
+        return await get_message(chat, message_id)
+    return Message.of(await chat.amend(message_id, text=body.text, interrupted=body.interrupted))
+
+
+@routes.post("/{message_id}/retract", status_code=204)
+async def retract(chat: TheChat, message_id: Id, once: TheOnce) -> None:
+    """Hides a message from reading, contexts and recall, without erasing it."""
+    if not once.done:
+        await chat.retract(message_id)
+
+
+@routes.delete("/{message_id}", status_code=204)
+async def forget_message(chat: TheChat, message_id: Id, once: TheOnce) -> None:
+    """Erases a message, its copies, and all that was derived from it."""
+    if not (once.done or await chat.forget_message(message_id)):
+        raise _no_message(chat.id, message_id)
+
+
+def _no_message(conversation: str, id: str) -> NotFound:
+    return NotFound(f"Conversation {conversation!r} has no message {id!r}.")

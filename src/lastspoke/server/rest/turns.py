@@ -1,0 +1,224 @@
+"""Turns for a backend that calls its own model.
+
+Between requests the lease lives only in the database, and nobody renews it. Its token is the
+`holder`, with which the next request takes the turn up again on any instance.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field
+
+from lastspoke import turn as blocking
+from lastspoke.aio.bridge import in_thread
+from lastspoke.aio.conversation import AsyncConversation
+from lastspoke.aio.turn import AsyncTurn
+from lastspoke.engine.entering import Attempt
+from lastspoke.engine.pending import prepare_all
+from lastspoke.errors import TurnLost
+from lastspoke.formats.read import read_messages
+from lastspoke.messages.message import same_content
+from lastspoke.server.access import Caller
+from lastspoke.server.arguments import (
+    Before,
+    IdempotencyKey,
+    Limit,
+    MessageLike,
+    Number,
+    TheCaller,
+    TheChat,
+    Wait,
+    either,
+    require,
+    router,
+)
+from lastspoke.server.receipts import TheOnce
+from lastspoke.server.rest.contexts import Context, ContextOptions
+from lastspoke.server.rest.state import changed, typed
+from lastspoke.server.views import Message, Page, page_before, view_of
+from lastspoke.server.wire import Body
+from lastspoke.store import turns
+from lastspoke.store.dialect import from_micros
+
+routes = router("/v1/users/{user_id}/conversations/{conversation_id}/turns", "turns")
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Once it is `finished`, it has no `holder` and no `context`."""
+
+    number: int
+    holder: str | None
+    finished: bool
+    resumed: bool
+    messages: list[Message]
+    pending_calls: list[Call]
+    answer: Message | None
+    context: Context | None
+
+
+@dataclass(frozen=True)
+class ListedTurn:
+    """It wrote from `first_seq` on. Without an `answer_seq`, it is unfinished."""
+
+    number: int
+    key: str | None
+    started_at: datetime
+    input_seqs: list[int]
+    first_seq: int
+    answer_seq: int | None
+
+
+class Leased(Body):
+    lease: float = Field(default=60, ge=1, le=3600)
+    """For how many seconds from now the turn stays held, if no further request comes."""
+
+
+class NewTurn(Leased):
+    input: str | MessageLike | list[MessageLike] | None
+    """With null, the agent speaks first."""
+    key: str | None = None
+    """A repeated key finds its turn finished, or resumes it. Idempotency-Key does the same."""
+    wait: Wait = 30
+    preempt: bool = False
+    context: ContextOptions | None = Field(default_factory=ContextOptions)
+
+
+class Holding(Leased):
+    holder: str = Field(pattern="^[0-9a-f]{16}$")
+
+
+class Writing(Holding):
+    state: dict[str, Any] | None = None
+    """Fields of the state to set, in the same transaction."""
+
+
+class Addition(Writing):
+    messages: list[MessageLike] = Field(min_length=1)
+    context: ContextOptions | None = Field(default_factory=ContextOptions)
+
+
+class Reply(Writing):
+    message: str | MessageLike
+
+
+@routes.get("")
+async def list_turns(chat: TheChat, limit: Limit = 100, before: Before = None) -> Page[ListedTurn]:
+    """The newest `limit` below a number, oldest first."""
+
+    def read() -> list[turns.Listed]:
+        scope = chat.blocking._scope
+        with scope.engine.database.read() as tx:
+            return turns.page(tx, scope.require(scope.find(tx)), limit=limit + 1, before=before)
+
+    listed = [
+        view_of(each, ListedTurn, started_at=from_micros(each.started_at))
+        for each in await in_thread(read)
+    ]
+    return page_before(listed, limit, lambda each: each.number)
+
+
+@routes.post("")
+async def begin_turn(
+    caller: TheCaller, chat: TheChat, body: NewTurn, key: IdempotencyKey = None
+) -> Turn:
+    """Stores the input, takes the conversation's lease, and gives the context for the model."""
+    async with caller.service.with_agent(chat).turn(
+        body.input,
+        key=either(body.key, key, "the key"),
+        wait=body.wait,
+        lease=body.lease,
+        preempt=body.preempt,
+    ) as turn:
+        return await _paused(turn, await _context(turn, body.context))
+
+
+@routes.post("/{number}/messages")
+async def add_to_turn(
+    caller: TheCaller, chat: TheChat, number: Number, body: Addition, once: TheOnce
+) -> Turn:
+    """Stores tool calls, their results or words said on the way, and gives the next context."""
+    messages = once.named(read_messages(body.messages, caller.service.engine.limits))
+    async with await _again(caller, chat, number, body) as turn:
+        if not once.done:
+            await _change_state(chat, turn, body)
+            await turn.add(messages)
+        return await _paused(turn, await _context(turn, body.context))
+
+
+@routes.post("/{number}/reply")
+async def reply(caller: TheCaller, chat: TheChat, number: Number, body: Reply) -> Turn:
+    """Stores the answer, finishes the turn and frees the conversation. A retry is harmless."""
+    async with await _again(caller, chat, number, body) as turn:
+        if not turn.finished:
+            await _change_state(chat, turn, body)
+            await turn.reply(body.message)
+        elif turn.answer:
+            given = prepare_all(body.message, caller.service.engine, role="assistant")
+            if not any(same_content(each.message, turn.answer) for each in given):
+                raise TurnLost("This turn has been finished with another answer.")
+        return await _paused(turn, None)
+
+
+@routes.post("/{number}/renew")
+async def renew(caller: TheCaller, chat: TheChat, number: Number, body: Holding) -> Turn:
+    """Extends the lease."""
+    async with await _again(caller, chat, number, body) as turn:
+        return await _paused(turn, None)
+
+
+@routes.post("/{number}/release", status_code=204)
+async def release(caller: TheCaller, chat: TheChat, number: Number, body: Holding) -> None:
+    """Frees the conversation without an answer. The same key resumes the turn."""
+    async with await _again(caller, chat, number, body) as turn:
+        await in_thread(turn.blocking._held.leave)
+
+
+class _HeldTurn(blocking.Turn):
+    """Its holder outlives this request, so a mistake in the request does not cost it the turn."""
+
+    def _leave(self) -> None:
+        if self._holder:
+            self._holder.pause()
+
+
+async def _again(caller: Caller, chat: AsyncConversation, number: int, body: Holding) -> AsyncTurn:
+    await require(chat)
+    if isinstance(body, Writing) and body.state is not None:
+        chat = typed(caller, chat)
+    attempt = Attempt(None, None, 0, body.lease, preempt=False, held=(number, int(body.holder, 16)))
+    return AsyncTurn(_HeldTurn(chat.blocking._scope, attempt))
+
+
+async def _change_state(chat: AsyncConversation, turn: AsyncTurn, body: Writing) -> None:
+    if body.state is not None:
+        stored = await in_thread(chat.blocking._stored_state)
+        turn.state = changed(turn.blocking._scope, stored, body.state)
+
+
+async def _context(turn: AsyncTurn, options: ContextOptions | None) -> Context | None:
+    if turn.finished or options is None:
+        return None
+    return await in_thread(Context.of, await turn.context(**options.arguments), options.format)
+
+
+async def _paused(turn: AsyncTurn, context: Context | None) -> Turn:
+    token = turn.blocking._held.pause()
+    return Turn(
+        number=turn.blocking._held.number,
+        holder=None if token is None else f"{token:016x}",
+        finished=turn.finished,
+        resumed=turn.resumed,
+        messages=list(map(Message.of, turn.messages)),
+        pending_calls=[Call(each.id, each.name, each.arguments) for each in turn.pending_calls],
+        answer=Message.of(turn.answer) if turn.answer else None,
+        context=context,
+    )

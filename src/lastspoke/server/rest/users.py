@@ -1,0 +1,170 @@
+"""Users: their profile, briefing, notes, recall and tokens."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from pydantic import Field
+
+from lastspoke.aio.bridge import in_thread
+from lastspoke.engine import credentials
+from lastspoke.engine.credentials import LONGEST_TOKEN_SECONDS, TOKEN_SECONDS
+from lastspoke.errors import NotFound
+from lastspoke.learning.notes import wording
+from lastspoke.learning.profile import ProfileVersion
+from lastspoke.messages.note import Note
+from lastspoke.server.arguments import After, Id, Limit, TheCaller, TheUser, Wait, router
+from lastspoke.server.receipts import TheOnce
+from lastspoke.server.views import Message, Page, page_after
+from lastspoke.server.wire import Body
+
+routes = router("/v1/users", "users")
+
+
+@dataclass(frozen=True)
+class User:
+    id: str
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A message or a note. Scores compare only within one search."""
+
+    text: str
+    score: float
+    why: str
+    message: Message | None
+    note: Note | None
+
+
+@dataclass(frozen=True)
+class Token:
+    token: str
+    expires_at: datetime
+
+
+class NewText(Body):
+    text: str
+
+
+class Search(Body):
+    query: str
+    limit: int = Field(default=10, ge=1, le=100)
+
+
+class NewToken(Body):
+    expires_in: float = Field(default=TOKEN_SECONDS, ge=1, le=LONGEST_TOKEN_SECONDS)
+    """Seconds."""
+
+
+class Merge(Body):
+    user: str
+    """The one whose memory is taken over."""
+    wait: Wait = 30
+
+
+@routes.get("")
+async def list_users(caller: TheCaller, limit: Limit = 100, after: After = None) -> Page[User]:
+    """In order of id."""
+    found = await in_thread(caller.memory.users, limit=limit + 1, after=after)
+    return page_after([User(each.id) for each in found], limit, lambda each: each.id)
+
+
+@routes.delete("/{user_id}", status_code=204)
+async def forget_user(user: TheUser, once: TheOnce) -> None:
+    """Erases the user, all that was derived from their talk, and their tokens."""
+    if not (once.done or await user.forget()):
+        raise NotFound(f"There is no user {user.id!r}.")
+
+
+@routes.post("/{user_id}/merge", status_code=204)
+async def merge_user(user: TheUser, body: Merge, once: TheOnce) -> None:
+    """Takes over all of another user's memory, as when a guest signs in."""
+    if not once.done:
+        await user.merge(body.user, wait=body.wait)
+
+
+@routes.get("/{user_id}/briefing")
+async def get_briefing(user: TheUser) -> Text:
+    """What a conversation that began now would be told."""
+    return Text(await user.briefing())
+
+
+@routes.get("/{user_id}/profile")
+async def get_profile(user: TheUser) -> Text:
+    return Text(await user.profile())
+
+
+@routes.put("/{user_id}/profile")
+async def set_profile(user: TheUser, body: NewText, once: TheOnce) -> Text:
+    if not once.done:
+        await user.set_profile(body.text)
+    return Text(await user.profile())
+
+
+@routes.get("/{user_id}/profile/history")
+async def get_profile_history(user: TheUser) -> Page[ProfileVersion]:
+    """Every version, oldest first."""
+    return Page(await user.profile_history())
+
+
+@routes.get("/{user_id}/notes")
+async def list_notes(user: TheUser, history: bool = False) -> Page[Note]:
+    """The current notes, oldest first. With `history`, the superseded ones too."""
+    return Page(await user.notes(history=history))
+
+
+@routes.post("/{user_id}/notes", status_code=201)
+async def remember(caller: TheCaller, user: TheUser, body: NewText, once: TheOnce) -> Note:
+    """Given the words of a current note, it returns that one."""
+    if not once.done:
+        return await user.remember(body.text)
+    words = wording(caller.service.engine.redact.text(body.text))
+    for note in reversed(await user.notes(history=True)):
+        if wording(note.text) == words:
+            return note
+    raise NotFound("This note was stored, and has been forgotten since.")
+
+
+@routes.post("/{user_id}/notes/{note_id}/restore", status_code=204)
+async def restore_note(user: TheUser, note_id: Id, once: TheOnce) -> None:
+    """Makes a superseded note current again."""
+    if not once.done:
+        await user.restore_note(note_id)
+
+
+@routes.delete("/{user_id}/notes/{note_id}", status_code=204)
+async def forget_note(user: TheUser, note_id: Id, once: TheOnce) -> None:
+    if not (once.done or await user.forget_note(note_id)):
+        raise NotFound(f"User {user.id!r} has no note {note_id!r}.")
+
+
+@routes.post("/{user_id}/recall")
+async def recall(user: TheUser, body: Search) -> Page[Hit]:
+    """Searches the user's messages and notes. It is a POST to keep the query out of URLs."""
+    hits = await user.recall(body.query, limit=body.limit)
+    return Page(
+        [
+            Hit(h.text, h.score, h.why, Message.of(h.message) if h.message else None, h.note)
+            for h in hits
+        ]
+    )
+
+
+@routes.post("/{user_id}/tokens", status_code=201)
+async def create_token(caller: TheCaller, user: TheUser, body: NewToken | None = None) -> Token:
+    """A token with which a browser reaches this user's visible chat. Each call gives a new one."""
+    seconds, key = (body or NewToken()).expires_in, user.blocking._key
+    engine, minted_by = caller.service.engine, caller.identity.key
+    return Token(*await in_thread(credentials.create_token, engine, key, seconds, minted_by))
+
+
+@routes.delete("/{user_id}/tokens", status_code=204)
+async def revoke_tokens(caller: TheCaller, user: TheUser, once: TheOnce) -> None:
+    """Signs the user out everywhere."""
+    if not once.done:
+        await in_thread(credentials.revoke_tokens, caller.service.engine, user.blocking._key)

@@ -1,0 +1,46 @@
+"""What all the requests of one app share."""
+
+import copy
+from dataclasses import dataclass
+
+from lastspoke.agent.agent import Agent
+from lastspoke.agent.team import Team
+from lastspoke.aio.conversation import AsyncConversation
+from lastspoke.engine.engine import Engine
+from lastspoke.memory import Memory
+from lastspoke.server.answering import Answers
+from lastspoke.server.metrics import Metrics
+from lastspoke.server.proxy.upstream import Upstream
+from lastspoke.server.rates import Rate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Service:
+    memory: Memory
+    agent: Agent | None
+    upstream: Upstream | None
+    guests: bool
+    origins: tuple[str, ...]
+    max_body: int
+    max_frame: int
+    user_rate: Rate
+    key_rate: Rate
+    guest_rate: Rate
+    answers: Answers
+    metrics: Metrics
+
+    @property
+    def engine(self) -> Engine:
+        return self.memory._engine
+
+    def memory_of(self, namespace: str) -> Memory:
+        """Unlike `Memory.namespace`, it passes on no setting: one tenant's `retain` is its own."""
+        self.engine.namespaces.include(namespace)
+        memory = copy.copy(self.memory)
+        memory._namespace, memory._owns_engine = namespace, False
+        return memory
+
+    def with_agent(self, chat: AsyncConversation) -> AsyncConversation:
+        """The handle, with the agent's prompt, examples and state where it has none of its own."""
+        opened: AsyncConversation = Team(self.agent).open(chat) if self.agent else chat
+        return opened

@@ -1,0 +1,76 @@
+"""The shapes of responses that several routes share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any, Generic, Self, TypeVar
+
+from lastspoke.messages import codec
+from lastspoke.messages import message as stored
+from lastspoke.messages.blocks import without_blocks
+from lastspoke.messages.message import Role
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    """`next` is null on the last page. Otherwise, pass it as `before` or `after`."""
+
+    data: list[T]
+    next: int | str | None = None
+
+
+def page_before(found: Sequence[T], limit: int, place: Callable[[T], int]) -> Page[T]:
+    """Takes one more than `limit`, oldest first, to know whether there are older ones."""
+    return Page(list(found[-limit:]), place(found[-limit]) if len(found) > limit else None)
+
+
+def page_after(found: Sequence[T], limit: int, place: Callable[[T], str]) -> Page[T]:
+    return Page(list(found[:limit]), place(found[limit - 1]) if len(found) > limit else None)
+
+
+def view_of(value: object, view: type[T], **own: object) -> T:
+    """Takes only the fields that the view names, so that new ones are not served by accident."""
+    names = (each.name for each in fields(view))  # type: ignore[arg-type]
+    return view(**{name: getattr(value, name) for name in names if name not in own}, **own)
+
+
+@dataclass(frozen=True)
+class Message:
+    """Each of `parts` has a `type`: text, media, tool_call, tool_result, reasoning or opaque."""
+
+    id: str
+    conversation_id: str
+    seq: int
+    role: Role
+    name: str | None
+    text: str
+    parts: list[dict[str, Any]]
+    created_at: datetime
+    interrupted: bool
+    metadata: dict[str, Any]
+    origin: str | None
+    agent: str | None
+
+    @classmethod
+    def of(cls, message: stored.Message) -> Self:
+        parts = list(map(codec.encode_part, message.parts))
+        return view_of(message, cls, parts=parts)
+
+
+@dataclass(frozen=True)
+class Said:
+    """A message as a user may see it."""
+
+    id: str
+    seq: int
+    role: Role
+    text: str
+    created_at: datetime
+    interrupted: bool
+
+    @classmethod
+    def of(cls, message: stored.Message) -> Self:
+        # A prompt that was appended as it had been rendered holds the state in a block.
+        return view_of(message, cls, text=without_blocks(message.text))

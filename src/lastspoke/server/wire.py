@@ -1,0 +1,81 @@
+"""How values go over the wire.
+
+All JSON is written here, in ASCII, because stored text may hold a lone surrogate, which neither
+UTF-8 nor pydantic's serialiser can carry.
+"""
+
+import json
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from dataclasses import fields
+from datetime import datetime
+from functools import wraps
+from typing import Any
+
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ConfigDict
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+EVENT_STREAM = "text/event-stream"
+
+
+class Body(BaseModel):
+    """A request's body. A misspelt field is an error, not a silent default."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", use_attribute_docstrings=True)
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), default=_plain)
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+class JsonResponse(JSONResponse):
+    def render(self, content: object) -> bytes:
+        return to_json(content).encode()
+
+
+class JsonRoute(APIRoute):
+    """Sends what its function returns through `to_json`. The annotation documents it."""
+
+    def __init__(self, path: str, endpoint: Callable[..., Awaitable[object]], **options: Any):
+        status = options.get("status_code") or 200
+
+        @wraps(endpoint)
+        async def respond(**arguments: object) -> Response:
+            result = await endpoint(**arguments)
+            if isinstance(result, Response):
+                return result
+            return Response(status_code=status) if result is None else JsonResponse(result, status)
+
+        super().__init__(path, respond, **options)
+
+
+class Stream(StreamingResponse):
+    """Closes its generator however it ends, where a client's leaving cannot cancel that."""
+
+    def __init__(
+        self,
+        chunks: AsyncGenerator[bytes, None],
+        media_type: str = EVENT_STREAM,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        unbuffered = {"X-Accel-Buffering": "no"}  # for nginx
+        super().__init__(chunks, media_type=media_type, headers={**unbuffered, **(headers or {})})
+        self._chunks = chunks
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            await self._chunks.aclose()
+
+
+def to_event(value: object) -> bytes:
+    """A server-sent event."""
+    return f"data: {to_json(value)}\n\n".encode()
