@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 @dataclass
 class Http:
-    """`body` is JSON, or text to send as an event stream."""
+    """`body` is JSON, or an event stream: text, or a tuple of texts and events to wait for."""
 
     status: int
     body: object
@@ -26,6 +26,7 @@ class Provider(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.replies, self.requests, self.closing = [], [], threading.Event()
+        self.heads = []  # each request's path and headers
         threading.Thread(target=self.serve_forever, args=[0.01]).start()
 
     def __exit__(self, *exc_info):
@@ -36,13 +37,22 @@ class Provider(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
+        self.server.requests.append(
+            json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        )
+        self.do_GET()
+
+    def do_GET(self):
         provider = self.server
-        provider.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        provider.heads.append((self.path, self.headers))
         reply = provider.replies.pop(0) if provider.replies[1:] else provider.replies[0]
         if reply is HANG:
             provider.closing.wait()
             return
         reply = reply if isinstance(reply, Http) else Http(200, reply)
+        if isinstance(reply.body, tuple):
+            self._drip(reply)
+            return
         streamed = isinstance(reply.body, str)
         body = (reply.body if streamed else json.dumps(reply.body)).encode()
         kind = "text/event-stream" if streamed else "application/json"
@@ -52,6 +62,19 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self.end_headers()
             self.wfile.write(body)
+
+    def _drip(self, reply):
+        self.send_response(reply.status)
+        for header in {"Content-Type": "text/event-stream", **reply.headers}.items():
+            self.send_header(*header)
+        with suppress(ConnectionError):
+            self.end_headers()
+            for each in reply.body:
+                if isinstance(each, str):
+                    self.wfile.write(each.encode())
+                else:
+                    while not (each.wait(0.02) or self.server.closing.is_set()):
+                        pass
 
     def log_message(self, *args):
         pass

@@ -1,6 +1,7 @@
 """Reads that a server needs, and that a handle does not offer."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import NamedTuple
 
 from lastspoke.context.context import Context
@@ -53,6 +54,11 @@ def title(tx: Transaction, row: Row) -> str:
     said = (speech(each) for each in sorted(opening, key=lambda each: each.role != "user"))
     words = " ".join(next(filter(None, said), "")[: 4 * _TITLE_CHARS].split())
     return words if len(words) <= _TITLE_CHARS else words[: _TITLE_CHARS - 1] + "…"
+
+
+def last_spoke(tx: Transaction, row: Row) -> datetime | None:
+    said = log.page(tx, row, before=None, limit=1, visible_only=True)
+    return said[0].message.created_at if said else None
 
 
 def last_written(engine: Engine, user: OwnerKey) -> Row | None:

@@ -12,7 +12,7 @@ from lastspoke.server.errors import logger
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
-_PROBES = {"/healthz", "/readyz", "/metrics"}
+_QUIET = {"/healthz", "/readyz", "/metrics", "/web/{name}"}
 
 
 class Metrics:
@@ -69,5 +69,5 @@ class Watch:
         route = getattr(scope["route"], "path", "none")
         self._metrics.requests.labels(method, route, status).inc()
         self._metrics.seconds.labels(method, route).observe(seconds)
-        if route not in _PROBES or status != 200:
+        if route not in _QUIET or status != 200:
             logger.info("%s %s %d %.0f ms", method, route, status, seconds * 1000)

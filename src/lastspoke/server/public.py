@@ -87,7 +87,9 @@ async def get_page() -> Response:
 async def get_file(name: str) -> Response:
     if name not in _files():
         raise NotFound("There is no such file.")
-    return Response(_files()[name], media_type=_TYPES[name.rpartition(".")[2]])
+    # Only the icon may be cached: scripts of two releases would not fit together.
+    headers = {"Cache-Control": "max-age=86400"} if name.endswith(".svg") else None
+    return Response(_files()[name], headers=headers, media_type=_TYPES[name.rpartition(".")[2]])
 
 
 @cache

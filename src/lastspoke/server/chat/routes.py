@@ -30,7 +30,6 @@ from lastspoke.server.arguments import (
 from lastspoke.server.chat.asking import NewMessage, ask
 from lastspoke.server.views import Page, Said, page_after, page_before
 from lastspoke.server.wire import EVENT_STREAM, Stream, to_event
-from lastspoke.store.dialect import from_micros
 
 routes = router("/v1", "chat")
 
@@ -47,7 +46,7 @@ class Me:
 class ListedChat:
     id: str
     title: str
-    updated_at: datetime
+    last_spoke_at: datetime | None
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ async def list_chats(
         with caller.service.engine.database.read() as tx:
             rows = filter(None, (each.blocking._scope.find(tx) for each in chats))
             return [
-                ListedChat(r.id, browsing.title(tx, r), from_micros(r.updated_at)) for r in rows
+                ListedChat(r.id, browsing.title(tx, r), browsing.last_spoke(tx, r)) for r in rows
             ]
 
     return page_after(await in_thread(read), limit, lambda each: each.id)

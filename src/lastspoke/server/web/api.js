@@ -14,19 +14,27 @@ export function path(strings, ...ids) {
 }
 
 export function query(values) {
-  return new URLSearchParams(Object.entries(values).filter(([, value]) => value != null)).toString();
+  return new URLSearchParams(
+    Object.entries(values).filter(([, value]) => value != null),
+  ).toString();
 }
 
 export async function request(method, address, body) {
   const headers = { "Content-Type": "application/json" };
   if (credential.get()) headers.Authorization = `Bearer ${credential.get()}`;
-  const response = await fetch(address, { method, headers, body: body && JSON.stringify(body) }).catch(() => {
+  const response = await fetch(address, {
+    method,
+    headers,
+    body: body && JSON.stringify(body),
+  }).catch(() => {
     throw new Error("The server cannot be reached.");
   });
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
   if (response.status === 401 && address.startsWith("v1/")) dispatchEvent(new Event("refused"));
-  throw Object.assign(new Error(error?.message ?? `The server answered ${response.status}.`), { status: response.status });
+  throw Object.assign(new Error(error?.message ?? `The server answered ${response.status}.`), {
+    status: response.status,
+  });
 }
 
 export async function send(method, address, body) {

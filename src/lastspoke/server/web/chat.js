@@ -15,10 +15,19 @@ class Chat {
   // What is not in the log yet: the message on its way, and the reply as it comes.
   unstored = h("ol.log");
   status = h("p.status", { role: "status" });
-  input = h("textarea", { name: "text", rows: 1, "aria-label": "Message", onkeydown: (event) => this.press(event) });
+  input = h("textarea", {
+    name: "text",
+    rows: 1,
+    "aria-label": "Message",
+    onkeydown: (event) => this.press(event),
+  });
   submit = h("button.primary", { disabled: true }, "Send");
   stop = button("Stop", () => this.interrupt());
-  scroller = h("div.scroller", { tabindex: 0, role: "region", "aria-label": "Transcript" }, h("div", {}, this.log, this.unstored));
+  scroller = h(
+    "div.scroller",
+    { tabindex: 0, role: "region", "aria-label": "Transcript" },
+    h("div", {}, this.log, this.unstored),
+  );
 
   constructor(me, place, signal) {
     this.user = me.kind === "key" ? (place.user ?? "me") : undefined;
@@ -28,12 +37,28 @@ class Chat {
   async show(view) {
     this.stop.hidden = true;
     this.input.disabled = !this.me.can_answer;
-    this.input.placeholder = this.me.can_answer ? "Write a message" : "No model is set. Start the server with --model.";
+    this.input.placeholder = this.me.can_answer
+      ? "Write a message"
+      : "No model is set. Start the server with --model.";
     this.composer = form("form.composer", () => this.send(), this.input, this.stop, this.submit);
-    const whose = this.user && form("form", ({ user }) => go("chat", { user }),
-      h("label", {}, "Chatting as", h("input", { name: "user", value: this.user, required: true })));
+    const whose =
+      this.user &&
+      form(
+        "form",
+        ({ user }) => go("chat", { user }),
+        h(
+          "label",
+          {},
+          "Chatting as",
+          h("input", { name: "user", value: this.user, required: true }),
+        ),
+      );
     const fresh = button("New conversation", () => go("chat", { user: this.user, new: 1 }));
-    fill(view, sidebar("Conversations", whose, fresh, this.list), h("main.chat", { tabindex: -1 }, this.scroller, this.status, this.composer));
+    fill(
+      view,
+      sidebar("Conversations", whose, fresh, this.list),
+      h("main.chat", { tabindex: -1 }, this.scroller, this.status, this.composer),
+    );
 
     let history = { messages: [] };
     try {
@@ -59,25 +84,58 @@ class Chat {
   }
 
   page({ messages, next }) {
-    const earlier = next && h("li.earlier", {}, button("Show earlier messages", async () => {
-      earlier.replaceWith(...this.page(await this.history(next)));
-    }, ".quiet"));
+    const earlier =
+      next &&
+      h(
+        "li.earlier",
+        {},
+        button(
+          "Show earlier messages",
+          async () => {
+            earlier.replaceWith(...this.page(await this.history(next)));
+          },
+          ".quiet",
+        ),
+      );
     return [earlier, ...messages.map((each) => this.stored(each))].filter(Boolean);
   }
 
   showList() {
     const fetchPage = (after) => get("v1/conversations", { user: this.user, after, limit: 50 });
-    const item = ({ id, title, updated_at }) =>
-      h("li", {}, h("a", { href: link("chat", { user: this.user, c: id }), "aria-current": id === this.id && "page" },
-        h("span.title", { dir: "auto" }, title || id), when(updated_at, { time: false })));
+    const item = ({ id, title, last_spoke_at: time }) =>
+      h(
+        "li",
+        {},
+        h(
+          "a",
+          {
+            href: link("chat", { user: this.user, c: id }),
+            "aria-current": id === this.id && "page",
+          },
+          h("span.title", { dir: "auto" }, title || id),
+          time && when(time, { time: false }),
+        ),
+      );
     loadInto(this.list, () => paged(fetchPage, item, "No conversations yet."), null);
   }
 
   stored(message) {
-    const why = this.user && message.role === "assistant" &&
-      h("a", { href: link("inspect", { user: this.user, c: this.id, seq: message.seq }) }, "Why this reply?");
+    const why =
+      this.user &&
+      message.role === "assistant" &&
+      h(
+        "a",
+        { href: link("inspect", { user: this.user, c: this.id, seq: message.seq }) },
+        "Why this reply?",
+      );
     const text = message.text || "[attachment]";
-    return bubble(message.role, text, when(message.created_at), message.interrupted && h("span", {}, "Cut short"), why);
+    return bubble(
+      message.role,
+      text,
+      when(message.created_at),
+      message.interrupted && h("span", {}, "Cut short"),
+      why,
+    );
   }
 
   press(event) {
@@ -131,24 +189,42 @@ class Chat {
     const { pending } = this.connection;
     const awaited = pending && (this.sending || this.last?.role !== "assistant");
     this.draft = awaited && !this.offline ? bubble("assistant.draft", "") : null;
-    const welcome = !this.last && !pending && h("li.welcome", {}, h("h1", {}, "A new conversation"),
-      h("p", {}, "It is kept as you go, and later conversations can recall it."));
+    const welcome =
+      !this.last &&
+      !pending &&
+      h(
+        "li.welcome",
+        {},
+        h("h1", {}, "A new conversation"),
+        h("p", {}, "It is kept as you go, and later conversations can recall it."),
+      );
     fill(this.unstored, welcome, this.sending, this.draft);
     this.stop.hidden = !pending;
     this.submit.hidden = Boolean(pending);
     this.submit.disabled = Boolean(pending) || !this.me.can_answer;
     const unanswered = !pending && this.last?.role === "user" && this.me.can_answer;
-    const again = unanswered && button("Ask again", () => this.ask(this.last.text, this.last.id), ".quiet");
-    fill(this.status, this.offline ? "Reconnecting…" : [this.problem ?? (unanswered && "No reply yet."), again]);
+    const again =
+      unanswered && button("Ask again", () => this.ask(this.last.text, this.last.id), ".quiet");
+    fill(
+      this.status,
+      this.offline ? "Reconnecting…" : [this.problem ?? (unanswered && "No reply yet."), again],
+    );
   }
 }
 
 function bubble(kind, text, ...details) {
   const speaker = h("span.unseen", {}, kind === "user" ? "You: " : "Assistant: ");
-  return h(`li.bubble.${kind}`, {}, speaker, h("p", { dir: "auto" }, text), h("div.details", {}, details));
+  return h(
+    `li.bubble.${kind}`,
+    {},
+    speaker,
+    h("p", { dir: "auto" }, text),
+    h("div.details", {}, details),
+  );
 }
 
 function skeletons() {
   return ["user", "assistant", "user", "assistant"].map((role) =>
-    h(`li.bubble.${role}.placeholder`, { "aria-hidden": "true" }, h("div.skeleton")));
+    h(`li.bubble.${role}.placeholder`, { "aria-hidden": "true" }, h("div.skeleton")),
+  );
 }

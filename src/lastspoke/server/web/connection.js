@@ -46,7 +46,10 @@ export class Connection {
     if (event.type === "message") this.place.after = event.message.seq;
     if (event.type === "ready") [this.#ready, this.#pause] = [true, FIRST_PAUSE];
     const ours = this.pending && event.id === this.pending.id;
-    if (this.pending && (event.type === "ready" || (ours && event.error?.code === "conversation_busy"))) {
+    if (
+      this.pending &&
+      (event.type === "ready" || (ours && event.error?.code === "conversation_busy"))
+    ) {
       this.#send(this.pending);
       if (ours) return;
     } else if (ours && event.type !== "delta") this.pending = null;
@@ -56,11 +59,21 @@ export class Connection {
   #lost(code) {
     this.#ready = false;
     if (code === 1009 && this.pending) {
-      this.#receive({ type: "error", id: this.pending.id, error: { message: "That message is too long." } });
+      this.#receive({
+        type: "error",
+        id: this.pending.id,
+        error: { message: "That message is too long." },
+      });
     }
     this.onEvent({ type: "lost" });
     // A browser hides why a handshake failed. If the credential is the cause, this signs out.
-    setTimeout(() => get("v1/me").catch(() => {}).then(() => this.#connect()), this.#pause * (1 + Math.random()));
+    setTimeout(
+      () =>
+        get("v1/me")
+          .catch(() => {})
+          .then(() => this.#connect()),
+      this.#pause * (1 + Math.random()),
+    );
     this.#pause = Math.min(this.#pause * 2, LONGEST_PAUSE);
   }
 }

@@ -18,7 +18,12 @@ const LAYERS = {
   turn: "This turn",
   repair: "Repairs",
 };
-const FORMATS = { openai: "OpenAI Chat", responses: "OpenAI Responses", anthropic: "Anthropic", gemini: "Gemini" };
+const FORMATS = {
+  openai: "OpenAI Chat",
+  responses: "OpenAI Responses",
+  anthropic: "Anthropic",
+  gemini: "Gemini",
+};
 const SPOKEN = ["examples", "window", "turn", "repair"];
 const FOLDED = ["briefing", "examples", "window"];
 
@@ -27,12 +32,22 @@ export async function contextOf(user, fetchIn) {
   const { request, explanation, pinned } = await fetchIn("openai");
   const { pieces, left_out: leftOut, tokens, budget } = explanation;
   return [
-    pinned === false && h("p.notice", {}, "This turn kept no record of its context, so this has today’s recall."),
+    pinned === false &&
+      h("p.notice", {}, "This turn kept no record of its context, so this has today’s recall."),
     h("p.total", {}, h("b", {}, tokens.toLocaleString()), ` of ${count(budget, "token")}`),
     bar(pieces),
     runs(pieces).map((run) => layer(user, run)),
-    leftOut.length > 0 && h("details.layer", {}, h("summary", {}, h("b", {}, "Left out"), h("span", {}, count(leftOut.length, "piece"))),
-      h("ul", {}, leftOut.map((each) => piece(user, each, h("b.role", {}, named(each.layer)))))),
+    leftOut.length > 0 &&
+      h(
+        "details.layer",
+        {},
+        h("summary", {}, h("b", {}, "Left out"), h("span", {}, count(leftOut.length, "piece"))),
+        h(
+          "ul",
+          {},
+          leftOut.map((each) => piece(user, each, h("b.role", {}, named(each.layer)))),
+        ),
+      ),
     asSent(request, fetchIn),
   ];
 }
@@ -41,14 +56,22 @@ function bar(pieces) {
   const layers = [...new Set(pieces.map((each) => each.layer))];
   const totals = layers.map((name) => [name, sum(pieces.filter((each) => each.layer === name))]);
   const segment = ([name, tokens]) => {
-    const element = h("span", { "data-layer": name, title: `${named(name)}: ${count(tokens, "token")}` });
+    const element = h("span", {
+      "data-layer": name,
+      title: `${named(name)}: ${count(tokens, "token")}`,
+    });
     element.style.flexGrow = tokens;
     return element;
   };
   return [
     h("div.bar", { "aria-hidden": "true" }, totals.map(segment)),
-    h("ul.legend", { "aria-label": "Tokens by layer" },
-      totals.map(([name, tokens]) => h("li", { "data-layer": name }, `${named(name)} `, h("b", {}, tokens.toLocaleString())))),
+    h(
+      "ul.legend",
+      { "aria-label": "Tokens by layer" },
+      totals.map(([name, tokens]) =>
+        h("li", { "data-layer": name }, `${named(name)} `, h("b", {}, tokens.toLocaleString())),
+      ),
+    ),
   ];
 }
 
@@ -64,16 +87,51 @@ function runs(pieces) {
 function layer(user, run) {
   const { layer: name } = run[0];
   // A block's opening line is counted, but shown only in the request.
-  const shown = run.filter((each, at) => at > 0 || run.length === 1 || !each.text.startsWith("<") || each.source !== "lastspoke");
-  return h("details.layer", { "data-layer": name, open: !(FOLDED.includes(name) && shown.length > 1) },
-    h("summary", {}, h("b", {}, named(name)), h("span", {}, `${shown.length > 1 ? `${count(shown.length, "piece")} · ` : ""}${count(sum(run), "token")}`)),
-    h("ul", {}, shown.map((each) => piece(user, each, SPOKEN.includes(name) && h("b.role", {}, each.role)))));
+  const shown = run.filter(
+    (each, at) =>
+      at > 0 || run.length === 1 || !each.text.startsWith("<") || each.source !== "lastspoke",
+  );
+  return h(
+    "details.layer",
+    { "data-layer": name, open: !(FOLDED.includes(name) && shown.length > 1) },
+    h(
+      "summary",
+      {},
+      h("b", {}, named(name)),
+      h(
+        "span",
+        {},
+        `${shown.length > 1 ? `${count(shown.length, "piece")} · ` : ""}${count(sum(run), "token")}`,
+      ),
+    ),
+    name === "state"
+      ? together(shown)
+      : h(
+          "ul",
+          {},
+          shown.map((each) =>
+            piece(user, each, SPOKEN.includes(name) && h("b.role", {}, each.role)),
+          ),
+        ),
+  );
+}
+
+/** Lines whose reasons would only repeat. */
+function together(pieces) {
+  return h(
+    "div.piece",
+    {},
+    h("p.text.code", {}, pieces.map((each) => unlisted(each.text)).join("\n")),
+  );
 }
 
 function piece(user, { text, reason, source }, label) {
-  return h("li.piece", {},
-    text && h("p.text", { dir: "auto" }, label, text),
-    h("p.meta", {}, h("span.why", {}, reason), origin(user, source)));
+  return h(
+    "li.piece",
+    {},
+    text && h("p.text", { dir: "auto" }, label, label ? text : unlisted(text)),
+    h("p.meta", {}, h("span.why", {}, reason), origin(user, source)),
+  );
 }
 
 function origin(user, source) {
@@ -86,11 +144,17 @@ function origin(user, source) {
 function asSent(request, fetchIn) {
   const show = (value) => JSON.stringify(value, null, 2);
   const json = h("pre", {}, show(request));
-  const onchange = ({ target }) => loadInto(json, async () => show((await fetchIn(target.value)).request), null);
+  const onchange = ({ target }) =>
+    loadInto(json, async () => show((await fetchIn(target.value)).request), null);
   const options = Object.entries(FORMATS).map(([value, label]) => h("option", { value }, label));
-  return h("details.layer", {}, h("summary", {}, h("b", {}, "The request, as JSON")),
-    h("div.request", {}, h("select", { "aria-label": "Provider", onchange }, options), json));
+  return h(
+    "details.layer",
+    {},
+    h("summary", {}, h("b", {}, "The request, as JSON")),
+    h("div.request", {}, h("select", { "aria-label": "Provider", onchange }, options), json),
+  );
 }
 
+const unlisted = (line) => line.replace(/^- /, "");
 const named = (layer) => LAYERS[layer] ?? layer;
 const sum = (pieces) => pieces.reduce((total, each) => total + each.tokens, 0);

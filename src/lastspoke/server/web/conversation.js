@@ -8,7 +8,11 @@ import { go, link, note, redraw } from "./place.js";
 
 export async function showConversation(main, user, id, place) {
   const conversation = new Conversation(user, id);
-  await loadInto(main, () => conversation.load(Number(place.seq) || Infinity), h("div.sheet", {}, skeleton()));
+  await loadInto(
+    main,
+    () => conversation.load(Number(place.seq) || Infinity),
+    h("div.sheet", {}, skeleton()),
+  );
   if (conversation.info) await conversation.begin(Number(place.seq));
 }
 
@@ -34,26 +38,74 @@ class Conversation {
       info.ended_at ? "ended" : "open",
       info.agent && `with ${info.agent}`,
       !info.learn && "not learned from",
-      info.forked_from && ["forked from ", h("a", { href: link("inspect", { user: this.user, c: info.forked_from }) }, info.forked_from)],
+      info.forked_from && [
+        "forked from ",
+        h(
+          "a",
+          { href: link("inspect", { user: this.user, c: info.forked_from }) },
+          info.forked_from,
+        ),
+      ],
     ];
-    const trial = form("form.trial", ({ input }) => this.preview(input),
-      h("input", { name: "input", required: true, autocomplete: "off", placeholder: "Try a next message", "aria-label": "Try a next message" }),
-      h("button", {}, "Preview"));
+    const trial = form(
+      "form.trial",
+      ({ input }) => this.preview(input),
+      h("input", {
+        name: "input",
+        required: true,
+        autocomplete: "off",
+        placeholder: "Try a next message",
+        "aria-label": "Try a next message",
+      }),
+      h("button", {}, "Preview"),
+    );
     return [
-      h("header", {},
-        h("div", {}, h("h1", { dir: "auto" }, info.title || this.id), h("p.meta", {}, facts.filter(Boolean).map((each) => h("span", {}, each)))),
-        h("div.actions", {},
+      h(
+        "header",
+        {},
+        h(
+          "div",
+          {},
+          h("h1", { dir: "auto" }, info.title || this.id),
+          h(
+            "p.meta",
+            {},
+            facts.filter(Boolean).map((each) => h("span", {}, each)),
+          ),
+        ),
+        h(
+          "div.actions",
+          {},
           button("State over time", () => this.showState()),
           button("Fork", () => this.fork()),
-          button("Forget", () => this.forget(), ".danger"))),
-      h("div.columns", {},
-        h("section.transcript", { "aria-label": "Transcript" }, h("h2", {}, "Transcript"), h("div.scroll", {}, this.log), trial),
-        h("section.given", { "aria-label": "Details" }, this.heading, h("div.scroll", { tabindex: 0 }, this.pane))),
+          button("Forget", () => this.forget(), ".danger"),
+        ),
+      ),
+      h(
+        "div.columns",
+        {},
+        h(
+          "section.transcript",
+          { "aria-label": "Transcript" },
+          h("h2", {}, "Transcript"),
+          h("div.scroll", {}, this.log),
+          trial,
+        ),
+        h(
+          "section.given",
+          { "aria-label": "Details" },
+          this.heading,
+          h("div.scroll", { tabindex: 0 }, this.pane),
+        ),
+      ),
     ];
   }
 
   async readOlder() {
-    const { data, next } = await get(`${this.address}/messages`, { before: this.older, limit: 200 });
+    const { data, next } = await get(`${this.address}/messages`, {
+      before: this.older,
+      limit: 200,
+    });
     [this.messages, this.older] = [[...data, ...this.messages], next];
     while (this.olderTurns !== null && !(this.turns[0]?.first_seq <= this.messages[0]?.seq)) {
       const page = await get(`${this.address}/turns`, { before: this.olderTurns, limit: 200 });
@@ -83,11 +135,26 @@ class Conversation {
       if (!groups.length || groups.at(-1).turn !== turn) groups.push({ turn, messages: [] });
       groups.at(-1).messages.push(message);
     }
-    const earlier = this.older && h("li", {}, button("Show earlier messages", async () => {
-      await this.readOlder();
-      this.drawLog();
-    }, ".quiet"));
-    fill(this.log, earlier, groups.map((each) => this.card(each)), !groups.length && h("li.empty", {}, "No messages."));
+    const earlier =
+      this.older &&
+      h(
+        "li",
+        {},
+        button(
+          "Show earlier messages",
+          async () => {
+            await this.readOlder();
+            this.drawLog();
+          },
+          ".quiet",
+        ),
+      );
+    fill(
+      this.log,
+      earlier,
+      groups.map((each) => this.card(each)),
+      !groups.length && h("li.empty", {}, "No messages."),
+    );
     this.mark(this.selected);
   }
 
@@ -98,26 +165,52 @@ class Conversation {
       note("inspect", { user: this.user, c: this.id, seq: messages[0].seq });
       return this.select(turn);
     };
-    return h("li.turn", { "data-turn": turn?.number, onclick: choose },
-      h("div.label", {}, turn ? h("button.choose", { type: "button" }, label) : h("span", {}, "Appended"), when(messages[0].created_at)),
-      messages.map((each) => this.message(each)));
+    return h(
+      "li.turn",
+      { "data-turn": turn?.number, onclick: choose },
+      h(
+        "div.label",
+        {},
+        turn ? h("button.choose", { type: "button" }, label) : h("span", {}, "Appended"),
+        when(messages[0].created_at),
+      ),
+      messages.map((each) => this.message(each)),
+    );
   }
 
   message({ id, seq, role, name, agent, parts, interrupted }) {
-    const act = (label, action) => h("button.quiet", { type: "button", "aria-label": `${label}: message ${seq}`, onclick: action }, label);
-    return h(`div.message.${role}`, { "data-seq": seq },
-      h("div.details", {},
+    const act = (label, action) =>
+      h(
+        "button.quiet",
+        { type: "button", "aria-label": `${label}: message ${seq}`, onclick: action },
+        label,
+      );
+    return h(
+      `div.message.${role}`,
+      { "data-seq": seq },
+      h(
+        "div.details",
+        {},
         h("b", {}, [role, name ?? agent].filter(Boolean).join(" · ")),
         h("span", {}, `#${seq}`),
         interrupted && h("span", {}, "cut short"),
-        h("span.tools", {}, act("Fork here", () => this.fork(id)), act("Forget", () => this.forgetMessage(id)))),
-      parts.map(part));
+        h(
+          "span.tools",
+          {},
+          act("Fork here", () => this.fork(id)),
+          act("Forget", () => this.forgetMessage(id)),
+        ),
+      ),
+      parts.map(part),
+    );
   }
 
   mark(turn) {
     this.selected = turn;
     for (const card of this.log.querySelectorAll("[data-turn]")) {
-      card.querySelector(".choose").setAttribute("aria-pressed", Number(card.dataset.turn) === turn?.number);
+      card
+        .querySelector(".choose")
+        .setAttribute("aria-pressed", Number(card.dataset.turn) === turn?.number);
     }
   }
 
@@ -129,12 +222,16 @@ class Conversation {
 
   select(turn) {
     const fetchIn = (format) => get(`${this.address}/turns/${turn.number}/context`, { format });
-    return this.open(`What the model was given in turn ${turn.number}`, turn, () => contextOf(this.user, fetchIn));
+    return this.open(`What the model was given in turn ${turn.number}`, turn, () =>
+      contextOf(this.user, fetchIn),
+    );
   }
 
   preview(input) {
     const fetchIn = (format) => send("POST", `${this.address}/context`, { input, format });
-    return this.open("What the model would be given next", null, () => contextOf(this.user, fetchIn));
+    return this.open("What the model would be given next", null, () =>
+      contextOf(this.user, fetchIn),
+    );
   }
 
   showState() {
@@ -148,14 +245,16 @@ class Conversation {
   }
 
   async forget() {
-    const text = "This erases it, its copies in forks, and all that was learned from it. It cannot be undone.";
+    const text =
+      "This erases it, its copies in forks, and all that was learned from it. It cannot be undone.";
     if (!(await confirmed("Forget this conversation?", text, "Forget"))) return;
     await send("DELETE", this.address);
     go("inspect", { user: this.user });
   }
 
   async forgetMessage(id) {
-    const text = "This erases it, its copies, and all that was learned from it. It cannot be undone.";
+    const text =
+      "This erases it, its copies, and all that was learned from it. It cannot be undone.";
     if (!(await confirmed("Forget this message?", text, "Forget"))) return;
     await send("DELETE", this.address + path`/messages/${id}`);
     redraw();

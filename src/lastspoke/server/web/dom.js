@@ -6,7 +6,8 @@ export function h(spec, attributes = {}, ...children) {
   if (classes.length) element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), reporting(value));
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
   return fill(element, children);
 }
@@ -57,7 +58,11 @@ export async function loadInto(element, load, placeholder = skeleton()) {
 }
 
 export function skeleton() {
-  return h("div.lines", { "aria-hidden": "true" }, [1, 2, 3].map(() => h("div.skeleton")));
+  return h(
+    "div.lines",
+    { "aria-hidden": "true" },
+    [1, 2, 3].map(() => h("div.skeleton")),
+  );
 }
 
 /** A list that grows by a page each time its last button is pressed. */
@@ -76,10 +81,18 @@ export function confirmed(title, text, label) {
   return new Promise((resolve) => {
     const dialog = h(
       "dialog",
-      { "aria-label": title, onclose: () => (dialog.remove(), resolve(dialog.returnValue === "yes")) },
+      {
+        "aria-label": title,
+        onclose: () => (dialog.remove(), resolve(dialog.returnValue === "yes")),
+      },
       h("h2", {}, title),
       h("p", {}, text),
-      h("div.actions", {}, button("Cancel", () => dialog.close()), button(label, () => dialog.close("yes"), ".danger")),
+      h(
+        "div.actions",
+        {},
+        button("Cancel", () => dialog.close()),
+        button(label, () => dialog.close("yes"), ".danger"),
+      ),
     );
     document.body.append(dialog);
     dialog.showModal();
@@ -88,7 +101,11 @@ export function confirmed(title, text, label) {
 
 /** A side panel, which on a narrow screen folds away behind a button. */
 export function sidebar(label, ...children) {
-  const toggle = button(label, () => toggle.setAttribute("aria-expanded", toggle.ariaExpanded !== "true"), ".fold");
+  const toggle = button(
+    label,
+    () => toggle.setAttribute("aria-expanded", toggle.ariaExpanded !== "true"),
+    ".fold",
+  );
   toggle.setAttribute("aria-expanded", "false");
   return h("aside", { "aria-label": label }, toggle, h("div.folded", {}, children));
 }
@@ -96,7 +113,9 @@ export function sidebar(label, ...children) {
 export function when(iso, { time = true } = {}) {
   const date = new Date(iso);
   const today = date.toDateString() === new Date().toDateString();
-  const style = today ? { timeStyle: "short" } : { dateStyle: "medium", ...(time && { timeStyle: "short" }) };
+  const style = today
+    ? { timeStyle: "short" }
+    : { dateStyle: "medium", ...(time && { timeStyle: "short" }) };
   return h("time", { datetime: iso }, date.toLocaleString(undefined, style));
 }
 

@@ -6,7 +6,9 @@ import { button, fill, form, h, report, reporting } from "./dom.js";
 import { showInspector } from "./inspector.js";
 import { here, link, note, redraw } from "./place.js";
 
-const [view, tabs, account, alerts] = ["view", "tabs", "account", "alerts"].map((id) => document.getElementById(id));
+const [view, tabs, account, alerts] = ["view", "tabs", "account", "alerts"].map((id) =>
+  document.getElementById(id),
+);
 let me = null;
 let leaving = new AbortController();
 
@@ -24,12 +26,26 @@ async function draw() {
   if (!me) return showSignIn();
 
   const place = here();
-  const inspecting = me.kind === "key" && (place.view === "inspect" || (!place.view && !me.can_answer));
+  const inspecting =
+    me.kind === "key" && (place.view === "inspect" || (!place.view && !me.can_answer));
   const tab = (label, name, current) =>
     h("a", { href: link(name, { user: place.user }), "aria-current": current && "page" }, label);
-  fill(tabs, me.kind === "key" && [tab("Chat", "chat", !inspecting), tab("Inspector", "inspect", inspecting)]);
-  fill(account, h("span.who", {}, me.kind === "key" ? `namespace ${me.namespace}` : me.kind === "user" ? me.user : "Guest"),
-    button("Sign out", signOut, ".quiet"));
+  fill(
+    tabs,
+    me.kind === "key" && [
+      tab("Chat", "chat", !inspecting),
+      tab("Inspector", "inspect", inspecting),
+    ],
+  );
+  fill(
+    account,
+    h(
+      "span.who",
+      {},
+      me.kind === "key" ? `namespace ${me.namespace}` : me.kind === "user" ? me.user : "Guest",
+    ),
+    button("Sign out", signOut, ".quiet"),
+  );
   const returning = view.hasChildNodes();
   await (inspecting ? showInspector : showChat)(view, me, place, signal);
   if (returning && document.activeElement === document.body) view.querySelector("main")?.focus();
@@ -40,26 +56,47 @@ async function takeLink() {
   const given = new URLSearchParams(location.hash.slice(1));
   if (!given.has("sign-in") && !given.has("token")) return;
   note("");
-  credential.set(given.get("token") ?? (await send("POST", "sign-in", { code: given.get("sign-in") })).key);
+  credential.set(
+    given.get("token") ?? (await send("POST", "sign-in", { code: given.get("sign-in") })).key,
+  );
   me = null;
 }
 
 async function showSignIn() {
   const { guests } = await get("sign-in");
-  if (guests && !credential.get() && !sessionStorage.getItem("lastspoke signed out")) return signIn(guestToken());
+  if (guests && !credential.get() && !sessionStorage.getItem("lastspoke signed out"))
+    return signIn(guestToken());
   fill(tabs);
   fill(account);
-  const secret = h("input", { name: "secret", type: "password", required: true, autocomplete: "off", pattern: " *[!-~]+ *" });
-  fill(view, h("main.alone", {}, form(
-    "form.card",
-    (values) => signIn(values.secret.trim()),
-    h("h1", {}, "Sign in"),
-    credential.get() && h("p.problem", { role: "alert" }, "That key or token is wrong, has expired, or was revoked."),
-    h("label", {}, "API key or user token", secret),
-    h("button.primary", {}, "Sign in"),
-    guests && button("Chat as a guest", () => signIn(guestToken())),
-    h("p.muted", {}, "To make a key, run ", h("code", {}, "lastspoke keys create"), "."),
-  )));
+  const secret = h("input", {
+    name: "secret",
+    type: "password",
+    required: true,
+    autocomplete: "off",
+    pattern: " *[!-~]+ *",
+  });
+  fill(
+    view,
+    h(
+      "main.alone",
+      {},
+      form(
+        "form.card",
+        (values) => signIn(values.secret.trim()),
+        h("h1", {}, "Sign in"),
+        credential.get() &&
+          h(
+            "p.problem",
+            { role: "alert" },
+            "That key or token is wrong, has expired, or was revoked.",
+          ),
+        h("label", {}, "API key or user token", secret),
+        h("button.primary", {}, "Sign in"),
+        guests && button("Chat as a guest", () => signIn(guestToken())),
+        h("p.muted", {}, "To make a key, run ", h("code", {}, "lastspoke keys create"), "."),
+      ),
+    ),
+  );
   secret.focus();
 }
 
@@ -84,7 +121,10 @@ function signOut() {
 }
 
 function showTrouble(error) {
-  fill(view, h("main.alone", {}, h("div.card", {}, h("p", {}, error.message), button("Try again", redraw))));
+  fill(
+    view,
+    h("main.alone", {}, h("div.card", {}, h("p", {}, error.message), button("Try again", redraw))),
+  );
 }
 
 addEventListener("hashchange", reporting(draw));

@@ -1,0 +1,225 @@
+"""The chat that a browser uses, over HTTP and over a WebSocket."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.processes import eventually
+from support.serving import bearer, deltas, events, on_sqlite, said
+from support.talk import assistant, call, exchanges, layer, prompt, texts, user
+from websockets.exceptions import InvalidStatus
+
+from lastspoke import Agent, ModelError, ScriptedModel
+
+SAY = "/v1/user_message"
+
+
+@pytest.fixture
+def token(server):
+    return server.token("ada")
+
+
+def test_only_the_new_text_is_sent_and_the_server_remembers(server, serve, token, echo, memory):
+    assert server.get("/v1/history", as_=token) == {
+        "conversation_id": None,
+        "messages": [],
+        "next": None,
+    }
+    first = server.post(SAY, {"text": "I loved the Aurora"}, as_=token)
+    assert first["answer"]["text"] == "You said: I loved the Aurora"
+    serve().post(SAY, {"text": "Really"}, as_=token)
+    assert layer(echo.requests[-1], "window") == [each["text"] for each in first["messages"]]
+    page = server.get("/v1/history", as_=token, limit=3)
+    assert server.history(as_=token, before=page["next"]) == ["I loved the Aurora"]
+
+    memory.conversation(first["conversation_id"], user="ada").end()
+    assert len(server.history(as_=token)) == 4
+    later = server.post(SAY, {"text": "What was that Aurora?", "user": "ada"})
+    assert later["conversation_id"] != first["conversation_id"]
+    assert "I loved the Aurora" in " ".join(layer(echo.requests[-1], "recall"))
+    assert len(server.history(headers={"X-Lastspoke-User": "ada"})) == 2
+    assert [each["title"] for each in server.get("/v1/conversations", as_=token)["data"]] == [
+        *("What was that Aurora?", "I loved the Aurora")
+    ]
+    assert "Name the user" in server.get("/v1/history", status=422)["error"]["message"]
+    server.post(SAY, {"text": " \n"}, as_=token, status=422)
+
+
+def test_a_message_that_is_sent_again_is_answered_once(server, token, echo, memory):
+    def send(_=None):
+        return server.post(SAY, {"text": "Hi"}, as_=token, headers={"Idempotency-Key": "k"})
+
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(send, range(4)))
+    memory.conversation("newer", user="ada").append(user("Elsewhere"))
+    assert answers == [send()] * 4
+    assert len(echo.requests) == 1
+    server.post(SAY, {"text": "Other", "id": "k"}, as_=token, status=409)
+    memory.conversation("chat-1", user="ada").forget_message("k")
+    server.post(SAY, {"text": "Hi", "id": "k", "conversation_id": "chat-1"}, as_=token, status=404)
+
+
+def test_a_reply_is_streamed_and_is_finished_even_if_the_client_leaves(server, token, echo):
+    def stream(text):
+        body = {"text": text, "stream": True}
+        return server.http.stream("POST", SAY, json=body, headers=bearer(token))
+
+    with stream("Hi") as response:
+        heard = events(response)
+    assert response.headers["Content-Type"].startswith("text/event-stream")
+    assert [each["type"] for each in heard] == [
+        *("conversation", "message", "delta", "delta", "message", "done")
+    ]
+    assert said(heard) == ["Hi", deltas(heard)]
+
+    echo.go.clear()
+    with stream("Bye") as response:
+        next(line for line in response.iter_lines() if "delta" in line)
+    eventually(lambda: server.history(as_=token)[-1] == "Bye")
+    echo.go.set()
+    eventually(lambda: server.history(as_=token)[-1] == "You said: Bye")
+
+
+@on_sqlite
+def test_a_models_failure_keeps_the_input_and_tells_a_user_no_detail(serve, caplog):
+    failure = ModelError("Key sk-SECRET is wrong.", kind="rejected")
+    model = ScriptedModel(failure, failure, failure, RuntimeError("SECRET"), "At last.")
+    server = serve(agent=Agent(model))
+    token, message = server.token("ada"), {"text": "PRIVATE", "id": "k"}
+    assert "SECRET" in str(server.post(SAY, message | {"user": "ada"}, status=502))
+    failures = [server.post(SAY, message, as_=token, status=502)]
+    failures.append(server.socket(token, conversation_id="chat-1").say(**message)[-1])
+    failures.append(events(server.send("POST", SAY, message | {"stream": True}, as_=token))[-1])
+    assert [each["error"]["code"] for each in failures] == [*["model_error"] * 2, "internal_error"]
+    server.post(SAY, message, as_=token)
+    assert server.history(as_=token) == ["PRIVATE", "At last."]
+    assert "RuntimeError at " in caplog.text
+    assert "SECRET" not in str(failures) + caplog.text
+    metrics = server.send("GET", "/metrics", as_=None).text
+    assert 'lastspoke_replies_total{outcome="failed"} 4' in metrics
+
+
+def test_a_socket_starts_continues_and_starts_from_another(server, serve, token, echo, memory):
+    line = server.socket(token)
+    assert not memory.user("ada").conversations()
+    heard = line.say("Hi", id="k1")
+    assert [each["type"] for each in heard] == ["message", "delta", "delta", "message", "done"]
+    assert said(heard) == ["Hi", deltas(heard)]
+
+    other = serve()
+    continued = other.socket(token, conversation_id=line.id)
+    assert (continued.id, said(continued.opening)) == (line.id, said(heard))
+    assert continued.say("Hi", id="k1") == [{"type": "done", "id": "k1"}]
+    continued.say("More")
+    assert said(line.until("message") + line.until("message")) == ["More", "You said: More"]
+
+    fresh = other.socket(token, **{"from": line.id})
+    assert fresh.id != line.id
+    assert len(said(server.socket(token, conversation_id=fresh.id).opening)) == 4
+    fresh.say("Anew")
+    assert len(layer(echo.requests[-1], "window")) == 4
+    assert layer(echo.requests[-1], "system") == ["Be brief."]
+    assert len(server.history(as_=token, conversation_id=line.id)) == 4
+    with pytest.raises(InvalidStatus, match="404"):
+        server.socket(token, **{"from": "nothing"})
+
+
+def test_after_a_reconnect_elsewhere_the_missed_messages_come_once(
+    server, serve, token, echo, chat
+):
+    chat.append(exchanges(150))
+    line = server.socket(token, conversation_id="today")
+    assert said(line.opening) == texts(chat.messages())
+    echo.go.clear()
+    line.send("message", text="Still there?", id="k")
+    seen = line.until("delta")[0]["message"]["seq"]
+    line.close()
+    chat.append(assistant("From the backend"), call("c1"))
+
+    line = serve().socket(token, conversation_id="today", after=seen)
+    line.send("message", text="Still there?", id="k")
+    echo.go.set()
+    heard = line.opening + line.until("done") + line.say("Good")
+    assert said(heard) == ["From the backend", "You said: Still there?", "Good", "You said: Good"]
+    assert len(echo.requests) == 2
+
+
+def test_an_interrupt_keeps_what_was_said_so_far(server, token, echo, memory):
+    line = server.socket(token)
+    line.send("interrupt")  # of nothing
+    echo.go.clear()
+    line.send("message", text="One")
+    line.until("delta")
+    line.send("message", text="Two")
+    line.send("interrupt")
+    cut_short = line.until("done")[0]["message"]
+    assert (cut_short["text"], cut_short["interrupted"]) == ("You said:", True)
+    assert said(line.until("done")) == ["Two"]
+
+    line.send("message", text="Three")
+    line.until("delta")
+    server.socket(token, conversation_id=line.id).send("interrupt")  # as after a reload
+    assert said(line.until("done")) == ["You said:"]
+    echo.go.set()
+    assert said(line.say("Four")) == ["Four", "You said: Four"]
+
+
+@on_sqlite
+def test_messages_are_answered_in_order_and_a_bad_frame_harms_nothing(server, token, echo):
+    line = server.socket(token)
+    for frame in (
+        "",
+        "[1]",
+        b"\xff",
+        '{"type": "shout"}',
+        '{"type": "message", "text": 1}',
+        "[" * 9999,
+    ):
+        line.websocket.send(frame)
+        assert line.until()[-1]["error"]["code"] in ("bad_request", "invalid_input")
+    assert line.say(" ", id="blank")[-1]["id"] == "blank"
+
+    echo.go.clear()
+    line.send("message", text="0")
+    line.until("delta")
+    for n in range(1, 10):
+        line.send("message", text=str(n), id=str(n))
+    assert line.until()[-1]["id"] == "9"  # one too many
+    line.close()
+    echo.go.set()
+    eventually(lambda: len(server.history(as_=token)) == 18)
+    assert server.history(as_=token)[::2] == list("012345678")
+
+
+@on_sqlite
+def test_examples_come_from_the_agent_or_from_a_key(serve, echo):
+    def examples(text):
+        return [user(text), assistant("Arr")]
+
+    server = serve(agent=Agent(echo, system="Be brief.", examples=examples("The agent's")))
+    token = server.token("ada")
+    server.post("/v1/users/ada/conversations", {"id": "made", "examples": examples("Made")})
+    server.socket(token).say("Hi")
+    server.socket(token, conversation_id="made").say("Hi")
+    server.socket(server.key, user="ada").say("Hi", examples=examples("Sent"), system="Be long.")
+    assert [(*layer(each, "system"), layer(each, "examples")[0]) for each in echo.requests] == [
+        *(("Be brief.", "The agent's"), ("Be brief.", "Made"), ("Be long.", "Sent"))
+    ]
+    assert server.history(as_=token, conversation_id="made") == ["Hi", "You said: Hi"]
+
+
+@on_sqlite
+def test_tools_run_on_the_server_and_their_results_stay_there(serve):
+    def lookup() -> str:
+        return "SECRET"
+
+    model = ScriptedModel(*[call("c1", text="One moment."), "Found it."] * 2)
+    server = serve(agent=Agent(model, tools=[lookup]))
+    token = server.token("ada")
+    heard, answered = (
+        server.socket(token).say("Look"),
+        server.post(SAY, {"text": "Look"}, as_=token),
+    )
+    assert said(heard) == [each["text"] for each in answered["messages"]]
+    assert said(heard) == ["Look", "One moment.", "Found it."]
+    assert "SECRET" in prompt(model.requests[1])
+    assert "SECRET" not in str([heard, answered])

@@ -1,0 +1,303 @@
+"""The proxy, through OpenAI's own client."""
+
+import json
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+from support.processes import eventually
+from support.provider import Http, chunk, chunks, completion
+from support.serving import on_sqlite
+from support.talk import assistant, call, result, texts, user
+
+SYSTEM = {"role": "system", "content": "Be brief."}
+TOOLS = [{"type": "function", "function": {"name": "lookup", "parameters": {"type": "object"}}}]
+
+
+class App:
+    """An application that has changed only its base URL."""
+
+    def __init__(self, server, provider, memory):
+        self.provider, self._memory = provider, memory
+        self.client = openai.OpenAI(base_url=f"{server.url}/v1", api_key=server.key, max_retries=0)
+
+    def create(self, messages, named=None, headers=None, **options):
+        headers = {**(headers or {}), **({"X-Lastspoke-Conversation": named} if named else {})}
+        raw = self.client.chat.completions.with_raw_response.create(
+            messages=messages, extra_headers=headers, **{"model": "m", "user": "ada", **options}
+        )
+        self.conversation = raw.headers["X-Lastspoke-Conversation"]
+        return raw.parse()
+
+    def ask(self, messages, reply, named=None, **options):
+        """Gives the history that the application would keep."""
+        self.provider.replies = [completion(assistant(reply) if isinstance(reply, str) else reply)]
+        return [*messages, self.create(messages, named, **options).choices[0].message.model_dump()]
+
+    @property
+    def forwarded(self):
+        return self.provider.requests[-1]["messages"]
+
+    def logs(self):
+        return [texts(each.messages()) for each in self._memory.user("ada").conversations()]
+
+    def said_once(self):
+        """Every message that is no copy."""
+        chats = self._memory.user("ada").conversations()
+        return sorted(m.text for chat in chats for m in chat.messages() if not m.origin)
+
+
+@pytest.fixture
+def app(serve, provider, memory):
+    return App(serve(upstream=f"{provider.url}/v1/", upstream_key="theirs"), provider, memory)
+
+
+@pytest.mark.parametrize("named", [None, "today"])
+def test_a_resent_history_is_stored_once_and_passed_on_as_it_is(app, named):
+    history = [SYSTEM]
+    for n in range(3):
+        history = app.ask([*history, user("Yes")], f"Answer {n}", named)
+        assert app.forwarded == history[:-1]
+    assert app.logs() == [["Yes", "Answer 0", "Yes", "Answer 1", "Yes", "Answer 2"]]
+
+
+def test_a_new_conversation_has_the_memory_of_the_last(app, memory):
+    app.ask([SYSTEM, user("I loved the Hotel Aurora")], "Noted.")
+    history = app.ask([SYSTEM, user("Which hotel did I love?")], "That one.")
+    system, input = (each["content"] for each in app.forwarded)
+    assert system.startswith("Be brief.\n\n<briefing>")
+    assert "Aurora" in input.removeprefix("<memory>").removesuffix("Which hotel did I love?")
+    app.ask([*history, user("Thanks")], "Welcome.")
+    assert app.forwarded[0]["content"] == system
+    assert app.logs()[1] == ["Which hotel did I love?", "That one.", "Thanks", "Welcome."]
+
+    app.ask([user("Which hotel did I love?")], "None.", headers={"X-Lastspoke-User": "bob"})
+    assert app.forwarded == [user("Which hotel did I love?")]
+    with pytest.raises(openai.UnprocessableEntityError, match="Name the user"):
+        app.ask([user("Hi")], "Hello", user=openai.omit)
+
+
+@pytest.mark.parametrize("named", [None, "today"])
+def test_an_edit_or_a_regeneration_branches(app, named):
+    opening = app.ask([SYSTEM, user("Plan a trip")], "Where to?", named)
+    first = app.ask([*opening, user("A trip to Oslo")], "A trip to the fjords", named)
+    again = app.ask(first[:-1], "A trip to the museums", named)
+    assert app.forwarded == first[:-1]  # with no memory of the reply that it replaces
+    edited = app.ask([*opening, user("A trip to Rome")], "A trip to the forum", named)
+    assert app.forwarded == edited[:-1]
+    for n, branch in enumerate((first, again, edited)):
+        app.ask([*branch, user(f"Go on {n}")], f"On {n}", named)
+    assert [log[2:] for log in app.logs()] == [
+        ["A trip to Oslo", "A trip to the fjords", "Go on 0", "On 0"],
+        ["A trip to Oslo", "A trip to the museums", "Go on 1", "On 1"],
+        ["A trip to Rome", "A trip to the forum", "Go on 2", "On 2"],
+    ]
+    assert len(set(app.said_once())) == len(app.said_once())
+
+
+def test_the_same_opening_is_a_regeneration_at_once_and_a_new_talk_later(app, memory, sql):
+    app.ask([user("Hi")], "Hello")
+    history = app.ask([user("Hi")], "Hey")
+    assert app.said_once() == ["Hello", "Hey", "Hi"]
+    app.ask([*history, user("I own a kayak")], "Nice")
+    app.ask([user("Hi")], "Welcome back")
+    assert "kayak" in app.forwarded[0]["content"]
+    sql("UPDATE conversations SET updated_at = 1")
+    app.ask([user("Hi")], "Long time")
+    assert app.said_once().count("Hi") == 3
+
+
+@on_sqlite
+def test_conversations_that_share_a_greeting_and_examples_still_recall_each_other(app):
+    opening = [SYSTEM, user("Example"), assistant("Arr"), assistant("How can I help?")]
+    app.ask([*opening, user("I own a kayak")], "Nice")
+    history = app.ask([*opening, user("What about my kayak?")], "It floats")
+    assert "I own a kayak" in app.forwarded[-1]["content"]
+    app.ask([*history, user("Good")], "Yes")
+    assert len(app.logs()) == 2
+    assert app.said_once().count("Example") == 1
+
+
+def test_with_a_header_only_the_new_message_is_sent(app, memory):
+    for n in range(3):
+        app.ask([SYSTEM, user("Yes")], f"Answer {n}", "a/b")
+    assert app.conversation == "a%2Fb"
+    assert [each["content"] for each in app.forwarded] == [
+        *("Be brief.", "Yes", "Answer 0", "Yes", "Answer 1", "Yes")
+    ]
+    video = {"type": "video_url", "video_url": {"url": "https://example.com/v"}}
+    aside = {"role": "system", "content": "It is raining."}
+    app.ask([user([{"type": "text", "text": "Look"}, video]), aside], "Seen", "a/b")
+    assert (app.forwarded[0], app.forwarded[-1]["content"][-1]) == (SYSTEM, video)
+    assert "It is raining." in app.forwarded[-1]["content"][0]["text"]
+    assert app.logs() == [
+        [*("Yes", "Answer 0", "Yes", "Answer 1", "Yes", "Answer 2"), "Look", "Seen"]
+    ]
+
+
+@on_sqlite
+def test_a_conversations_own_prompt_examples_and_budget_hold(app, memory):
+    chat = memory.conversation(
+        "c", user="ada", system="Sell.", examples=[user("Shown")], budget=300
+    )
+    chat.refresh()
+    app.ask([user("Hi")], "word " * 400, "c")
+    assert "Shown" in str(app.forwarded)
+    app.ask([user("More")], "No", "c")
+    assert (app.forwarded[0]["content"], len(str(app.forwarded)) < 1500) == ("Sell.", True)
+    app.ask([user("long " * 5000)], "Still answered", "c")
+
+
+@pytest.mark.parametrize("sends", ["all", "all, named", "new", "new and the call", "a window"])
+def test_tool_calls_pass_through_within_one_turn(app, memory, sends):
+    named = None if sends in ("all", "a window") else "today"
+    kept = {"new": 0, "new and the call": 1, "a window": 3}.get(sends)
+    history = []
+    for n in range(3):
+        for new, reply in (
+            (user(f"Look {n}"), call(f"c{n}", arguments='{"a":  1}')),
+            (result(f"c{n}", f"Result {n}"), f"Found {n}"),
+        ):
+            resent = history if kept is None else history[len(history) - min(kept, len(history)) :]
+            history += app.ask([SYSTEM, *resent, new], reply, named, tools=TOOLS)[-2:]
+            assert app.provider.requests[-1]["tools"] == TOOLS
+        assert [each["role"] for each in app.forwarded[-3:]] == ["user", "assistant", "tool"]
+    assert app.logs() == [
+        [t for n in range(3) for t in (f"Look {n}", "", f"Result {n}", f"Found {n}")]
+    ]
+    assert len(memory.user("ada").conversations()[0].checkpoints()) == 3
+
+
+@on_sqlite
+def test_what_we_do_not_know_passes_through_both_ways(app, provider):
+    messages = [
+        {"role": "developer", "content": [{"type": "text", "text": "Hm", "cache_control": {}}]},
+        user([{"type": "scent", "of": "pine"}], id=7, metadata="theirs"),
+    ]
+    provider.replies = [Http(200, completion(assistant("Hi"), novel=1), {"x-request-id": "r1"})]
+    answer = app.create(messages, extra_body={"base_url": "ignored", "top_k": 3}, temperature=0.5)
+    sent = {"model": "m", "user": "ada", "temperature": 0.5, "base_url": "ignored", "top_k": 3}
+    assert provider.requests == [{"messages": messages, **sent}]
+    assert (answer.novel, answer._request_id) == (1, "r1")
+    path, headers = provider.heads[0]
+    assert (path, headers["Authorization"]) == ("/v1/chat/completions", "Bearer theirs")
+
+    provider.replies = [{"object": "list", "data": [{"id": "m"}]}]
+    assert [each.id for each in app.client.models.list()] == ["m"]
+
+
+@pytest.mark.parametrize("named", [None, "today"])
+def test_an_upstream_error_passes_through_and_the_retry_stores_nothing_twice(app, provider, named):
+    body = {"error": {"message": "Slow down", "code": "rate_limit_exceeded"}}
+    broken = chunks(chunk({"content": "Hal"}), {"error": {"message": "Overloaded"}})
+    provider.replies = [Http(429, body, {"Retry-After": "7"}), broken]
+    with pytest.raises(openai.RateLimitError) as raised:
+        app.create([user("Hi")], named)
+    assert (raised.value.body, raised.value.response.headers["Retry-After"]) == (body["error"], "7")
+    with pytest.raises(openai.APIError, match="Overloaded"):
+        list(app.create([user("Hi")], named, stream=True))
+    provider.replies = [
+        Http(200, (chunks(chunk({"content": "Hal"}))[:-20],), {"Content-Length": 999})
+    ]
+    with pytest.raises(openai.APIError, match="broke off"):
+        list(app.create([user("Hi")], named, stream=True))
+    app.ask([user("Hi")], "Hello", named)
+    assert app.logs() == [["Hi", "Hello"]]
+
+
+@on_sqlite
+def test_an_upstream_that_is_down_is_a_502(serve, provider, memory, dead_port):
+    app = App(serve(upstream=f"http://127.0.0.1:{dead_port}"), provider, memory)
+    with pytest.raises(openai.InternalServerError, match=r"502.*cannot be reached"):
+        app.create([user("Hi")])
+    assert app.logs() == [["Hi"]]
+
+
+def test_a_stream_arrives_as_it_comes_and_is_stored(app, provider, memory):
+    go, called = threading.Event(), call("c1")["tool_calls"][0]
+    rest = chunks(
+        {"choices": [{"index": 1, "delta": {"content": "Another choice"}}]},
+        chunk({"tool_calls": [{"index": 0, **called}]}, "tool_calls"),
+        chunk(usage={"total_tokens": 9}),
+    )
+    first = f"data: {json.dumps(chunk({'content': 'Ólá'}), ensure_ascii=False)}\r\n\r\n"
+    provider.replies = [Http(200, (": ping\n\n", first[:20], first[20:], go, rest))]
+    stream = app.create([user("Hi")], stream=True)
+    assert next(stream).choices[0].delta.content == "Ólá"
+    go.set()
+    assert list(stream)[-1].usage.total_tokens == 9
+    stored = memory.user("ada").conversations()[0].messages()[-1]
+    assert (stored.text, stored.tool_calls[0].id) == ("Ólá", "c1")
+
+
+def test_a_client_that_hangs_up_leaves_what_it_was_sent(app, provider, memory):
+    begun = chunks(chunk({"content": "Once upon"}), chunk({"content": " a time"}))
+    provider.replies = [Http(200, (begun.removesuffix("data: [DONE]\n\n"), threading.Event()))]
+    with app.create([user("A story")], stream=True) as stream:
+        heard = next(stream).choices[0].delta.content
+    eventually(lambda: len(app.logs()[0]) == 2)
+    assert memory.user("ada").conversations()[0].messages()[-1].interrupted
+    app.ask([user("A story"), assistant(heard), user("Shorter")], "The end")
+    assert app.logs() == [["A story", "Once upon a time", "Shorter", "The end"]]
+
+
+@pytest.mark.parametrize("reply", ["Hello", call("c1")])
+def test_a_retry_with_an_idempotency_key_gets_the_same_reply(app, provider, reply):
+    once = {"headers": {"Idempotency-Key": "k"}, "named": "today"}
+    with ThreadPoolExecutor(3) as pool:
+        answers = list(pool.map(lambda _: app.ask([user("Hi")], reply, **once), range(3)))
+    assert answers == [answers[0]] * 3
+    assert (len(provider.requests), len(app.said_once())) == (1, 2)
+    with pytest.raises(openai.ConflictError):
+        app.ask([user("Other")], reply, **once)
+
+    once["headers"] = {"Idempotency-Key": "streamed"}
+    provider.replies = [chunks(chunk({"content": "A"}), chunk({"content": "B"}, "stop"))]
+    for _ in range(2):
+        pieces = app.create([user("More")], stream=True, **once)
+        assert "".join(each.choices[0].delta.content for each in pieces) == "AB"
+    assert len(provider.requests) == 2
+
+
+def test_two_continuations_at_once_do_not_mix(app):
+    history = app.ask([user("Hi")], "Hello")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: app.ask([*history, user(f"Way {n}")], "Fine"), range(4)))
+    assert sorted(app.logs()) == [["Hi", "Hello", f"Way {n}", "Fine"] for n in range(4)]
+
+
+def test_resending_brings_back_nothing_that_was_forgotten_or_redacted(
+    serve, provider, open_memory, stored
+):
+    memory = open_memory(redact=lambda text: text.replace("card 4242", "[card]"))
+    app = App(serve(memory, upstream=provider.url), provider, memory)
+    history = app.ask([user("My card 4242")], "Noted")
+    history = app.ask([*history, user("Marzipan")], "Nougat")
+    (chat,) = memory.user("ada").conversations()
+    for message in chat.messages()[2:]:
+        chat.forget_message(message.id)
+    for n in range(2):
+        history = app.ask([*history, user(f"Next {n}")], "Fine")
+    assert app.logs() == [["My [card]", "Noted", "Next 0", "Fine", "Next 1", "Fine"]]
+    assert not any(map(stored, ("Marzipan", "Nougat", "card 4242")))
+
+
+@on_sqlite
+@pytest.mark.parametrize("named", [None, "today"])
+def test_any_walk_through_a_tree_of_edits_stores_each_message_once(app, named):
+    chance = random.Random(5)
+    paths = [app.ask([user("Root")], "Reply", named)]
+    expected = ["Root", "Reply"]
+    for n in range(40):
+        path = chance.choice(paths)
+        path = path[: chance.choice([len(path), chance.randint(2, len(path))])]
+        if path[-1]["role"] == "assistant":
+            path = [*path, user(f"u{n}")]
+            expected.append(f"u{n}")
+        clock = {"role": "system", "content": f"It is {n} o'clock."}
+        paths.append(app.ask([clock, *path], f"a{n}", named)[1:])
+        expected.append(f"a{n}")
+        assert [each["content"] for each in paths[-1]] in app.logs()
+    assert app.said_once() == sorted(expected)
