@@ -8,17 +8,12 @@ from contextlib import closing
 import psycopg
 import pytest
 from support import postgres, traces
+from support.needs import unavailable
 from support.parrot import Gate, Parrot
 from support.provider import Provider
 
 from lastspoke import Memory, ModelError
 from lastspoke.recall.embedder import download
-
-
-def unavailable(reason):
-    if os.environ.get("CI"):
-        pytest.fail(f"{reason} CI must run every test.")
-    pytest.skip(reason)
 
 
 @pytest.fixture(scope="session")

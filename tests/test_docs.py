@@ -4,20 +4,12 @@ import inspect
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from support.pages import PAGES, TEXTS, blocks
 
 import lastspoke
 from lastspoke.cli.commands import app
-
-ROOT = Path(__file__).parent.parent
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
-
-
-def blocks(page, language):
-    return re.findall(f"^```{language}\n(.*?)^```", TEXTS[page], re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])

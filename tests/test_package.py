@@ -75,3 +75,6 @@ def test_installed_outside_the_checkout_the_demo_runs(source, venv, tmp_path):
     assert "Miradouro" in run(command, "demo", cwd=tmp_path).partition("<memory>")[2]
     error = run(command, "--db", "postgresql:///app", "users", cwd=tmp_path, status=1)
     assert "`postgres` extra" in error
+    assert "`server` extra" in run(command, "serve", cwd=tmp_path, status=1)
+    (page,) = venv.glob("lib/*/site-packages/lastspoke/server/web")
+    assert sorted(os.listdir(page)) == sorted(os.listdir(ROOT / "src/lastspoke/server/web"))

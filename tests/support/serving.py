@@ -131,8 +131,8 @@ class Line:
 
 
 class InThread(Client):
-    def __init__(self, app, key, prefix=""):
-        listener = socket.create_server(("127.0.0.1", 0))
+    def __init__(self, app, key, prefix="", port=0):
+        listener = socket.create_server(("127.0.0.1", port))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         super().__init__(f"http://127.0.0.1:{listener.getsockname()[1]}{prefix}", key)
         self.app = app

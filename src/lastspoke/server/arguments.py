@@ -57,6 +57,18 @@ MessageLike = Annotated[
         description="An OpenAI-style message, with an optional `id`, `name`, `metadata` and "
         "`created_at`; or a provider's response, as it came.",
         examples=[{"role": "user", "content": "I loved the Hotel Aurora"}],
+        json_schema_extra={
+            "anyOf": [
+                {
+                    "properties": {
+                        "role": {"enum": ["user", "assistant", "tool", "system", "developer"]},
+                        "content": {"type": ["string", "array", "null"]},
+                    },
+                    "required": ["role"],
+                },
+                {},
+            ]
+        },
     ),
 ]
 

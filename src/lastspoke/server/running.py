@@ -1,6 +1,7 @@
 """Runs the app under uvicorn, for `lastspoke serve`."""
 
 import asyncio
+import logging
 import os
 import signal
 import socket
@@ -30,6 +31,7 @@ def own(app: FastAPI) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_APP_THREADS))
+        logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
         memory._engine.worker.start()  # for what an earlier run left queued
         async with inner(app):
             yield
@@ -65,6 +67,11 @@ def run_workers(
         supervisor.run()
     if any(each.exitcode == uvicorn.config.STARTUP_FAILURE for each in supervisor.processes):
         raise LastspokeError("A worker process could not start.")
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """When a drain runs out, uvicorn cancels each request, and would log that as a crash."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
 
 
 def _config(

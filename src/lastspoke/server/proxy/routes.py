@@ -22,7 +22,15 @@ from lastspoke.errors import BudgetTooSmall
 from lastspoke.limits import check_id, check_json
 from lastspoke.messages.parts import Json
 from lastspoke.server.access import Caller
-from lastspoke.server.arguments import Cleanup, TheCaller, UserHeader, Utf8, header, router
+from lastspoke.server.arguments import (
+    Cleanup,
+    MessageLike,
+    TheCaller,
+    UserHeader,
+    Utf8,
+    header,
+    router,
+)
 from lastspoke.server.errors import Refusal
 from lastspoke.server.proxy.placing import Placed, Placer
 from lastspoke.server.proxy.relaying import Relay, as_it_came, replayed
@@ -51,7 +59,7 @@ class ChatCompletionRequest(BaseModel):
 
     model_config = ConfigDict(strict=True, extra="allow")
 
-    messages: list[dict[str, Any]] = Field(min_length=1)
+    messages: list[MessageLike] = Field(min_length=1)
     user: str | None = None
     stream: bool | None = None
     tools: list[dict[str, Any]] | None = None

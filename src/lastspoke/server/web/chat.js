@@ -174,8 +174,7 @@ class Chat {
       if (this.last.id === this.connection.pending?.id) this.sending = null;
       if (first) this.showList();
     }
-    if (event.type === "error") this.problem = event.error.message;
-    if (event.type === "ready" && this.offline) this.problem = null;
+    if (event.type === "error" && event.id) this.problem = event.error.message;
     if (event.type === "lost" || event.type === "ready") this.offline = event.type === "lost";
     if (this.sending && !this.connection.pending) {
       this.input.value ||= this.sending.querySelector("p").textContent; // it was not stored

@@ -62,7 +62,7 @@ export class Connection {
       this.#receive({
         type: "error",
         id: this.pending.id,
-        error: { message: "That message is too long." },
+        error: { message: "That message is too long to send." },
       });
     }
     this.onEvent({ type: "lost" });

@@ -1,0 +1,283 @@
+"""The web page, in Chromium."""
+
+import json
+import os
+import re
+import shutil
+from contextlib import closing
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from support.needs import unavailable
+from support.serving import InThread, on_sqlite
+from support.talk import assistant, call, exchanges, result, texts, user
+
+from lastspoke import Agent, ModelError, ScriptedModel
+from lastspoke.server import create_app
+
+HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script> & "q" ${x}'
+REAL_MODEL = os.environ.get("LASTSPOKE_TEST_MODEL_URL")
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = (os.environ.get("LASTSPOKE_TEST_BROWSER", ""), "chromium", "google-chrome")
+    path = next(filter(None, map(shutil.which, names)), None) or unavailable(
+        "The page's tests: install Chromium, or set LASTSPOKE_TEST_BROWSER."
+    )
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """It must throw nothing, break no policy, and ask no other site for anything."""
+    with closing(browser.new_context(viewport={"width": 1280, "height": 800})) as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", faults.append)
+        page.on("console", lambda m: re.search("Policy|Trusted", m.text) and faults.append(m.text))
+        page.on("request", lambda r: "//127.0.0.1:" in r.url or faults.append(r.url))
+        yield page
+    assert faults == []
+
+
+def type_in(page, text):
+    expect(page.get_by_role("button", name="Send")).to_be_enabled()
+    page.get_by_label("Message", exact=True).fill(text)
+    page.keyboard.press("Enter")
+
+
+def shown(page):
+    return expect(page.get_by_label("Messages").locator("p"))
+
+
+def confirm(page):
+    page.get_by_role("dialog").get_by_role("button", name="Forget").click()
+
+
+@on_sqlite
+def test_a_guest_chats_and_finds_the_same_history_after_a_reload_and_a_restart(page, memory, echo):
+    def start(port=0):
+        return closing(
+            InThread(create_app(memory, agent=Agent(echo), guests=True), None, port=port)
+        )
+
+    talk = ["Hello", "You said: Hello"]
+    with start() as server:
+        page.goto(server.url)
+        echo.go.clear()
+        type_in(page, "Hello")
+        expect(page.locator(".draft p")).to_have_text("You said:")
+        echo.go.set()
+        shown(page).to_have_text(talk)
+        expect(page.locator(".draft")).to_have_count(0)
+        expect(page.get_by_role("link", name="Inspector")).to_have_count(0)
+
+        held = []
+        page.route("**/v1/history*", held.append)
+        page.reload()
+        expect(page.locator(".placeholder")).to_have_count(4)
+        held[0].continue_()
+        shown(page).to_have_text(talk)
+        page.unroute("**/v1/history*")
+
+    expect(page.get_by_role("status")).to_have_text("Reconnecting…")
+    type_in(page, "Back")
+    with start(int(server.url.rpartition(":")[2])):
+        shown(page).to_have_text([*talk, "Back", "You said: Back"])
+        page.get_by_role("button", name="New conversation").click()
+        expect(page.get_by_role("heading", name="A new conversation")).to_be_visible()
+        echo.go.clear()
+        type_in(page, "Other")
+        expect(page.locator(".draft p")).to_have_text("You said:")
+        page.keyboard.press("Escape")
+        shown(page).to_have_text(["Other", "You said:"])
+        expect(page.get_by_text("Cut short")).to_be_visible()
+        page.get_by_role("link", name="Hello").click()
+        shown(page).to_have_text([*talk, "Back", "You said: Back"])
+
+
+@on_sqlite
+def test_a_failure_loses_no_text_and_a_revoked_token_signs_out(page, serve, chat):
+    server = serve(agent=Agent(ScriptedModel(ModelError("Down"), "At last")), max_frame=500)
+    chat.append(exchanges(60))
+    page.goto(f"{server.url}/#token={server.token('ada')}")
+    page.get_by_role("button", name="Show earlier messages").click()
+    shown(page).to_have_count(120)
+    assert "token" not in page.url
+
+    type_in(page, "x" * 600)
+    expect(page.get_by_label("Message", exact=True)).to_have_value("x" * 600)
+    expect(page.get_by_role("status")).to_contain_text("too long")
+    type_in(page, "Hi")
+    page.get_by_role("button", name="Ask again").click()
+    expect(page.get_by_text("At last")).to_be_in_viewport()
+    assert texts(chat.messages(limit=3))[1:] == ["Hi", "At last"]
+
+    server.call("DELETE", "/v1/users/ada/tokens")
+    expect(page.get_by_text("was revoked")).to_be_visible()
+
+
+def test_the_demo_opens_the_inspector_with_no_model(page, start, embedder):
+    server = start("demo", "--serve", "--port", 0)
+    page.goto(re.search(r"http\S+#sign-in=\S+", server.output)[0])
+    details = page.get_by_label("Details")
+    expect(details.get_by_role("heading")).to_have_text("What the model was given in turn 2")
+    recalled = details.locator("details[data-layer=recall]")
+    expect(recalled).to_contain_text("keywords: suitcase")
+    tokens = list(map(int, page.locator(".legend b").all_inner_texts()))
+    assert sum(tokens) == int(page.locator(".total b").inner_text())
+    widths = [each.bounding_box()["width"] for each in page.locator(".bar span").all()]
+    assert widths.index(max(widths)) == tokens.index(max(tokens))
+
+    page.get_by_role("button", name="Turn 1").click()
+    expect(recalled).to_contain_text("Hotel Miradouro was wonderful")
+    details.get_by_text("The request, as JSON").click()
+    details.get_by_label("Provider").select_option("gemini")
+    expect(details.locator("pre")).to_contain_text("system_instruction")
+    page.get_by_role("button", name="State over time").click()
+    expect(details.locator("dd").first).to_have_text('"offered" "booked"')
+    page.get_by_label("Try a next message").fill("Any peanuts on board?")
+    page.keyboard.press("Enter")
+    expect(recalled).to_contain_text("peanuts")
+
+    page.get_by_role("link", name="Profile and notes").click()
+    expect(page.locator("ins").first).to_have_text("travels for Quillon Instruments. She")
+    expect(page.locator("del").first).to_have_text("A claim for her lost suitcase")
+    page.get_by_role("link", name="allergy#3").click()
+    expect(page.locator(".marked")).to_contain_text("aisle seat")
+    page.get_by_role("searchbox").fill("lost luggage")
+    page.keyboard.press("Enter")
+    expect(page.locator(".rows li").first).to_contain_text("suitcase")
+    page.reload()
+    expect(page.get_by_role("heading", name="lost luggage")).to_be_visible()
+
+
+@on_sqlite
+def test_the_inspector_forks_edits_exports_and_forgets(page, bare, memory, chat):
+    chat.append(exchanges(2))
+    ada = memory.user("ada")
+    ada.remember("Owns a kayak.")
+    page.goto(bare.url)
+    page.get_by_label("API key or user token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("is wrong")).to_be_visible()
+    page.get_by_label("API key or user token").fill(bare.key)
+    page.keyboard.press("Enter")
+
+    page.get_by_label("Fork here: message 2").click()
+    expect(page.get_by_text("forked from")).to_be_visible()
+    assert [len(each.messages()) for each in ada.conversations()] == [4, 2]
+    page.get_by_role("button", name="Forget", exact=True).click()
+    page.keyboard.press("Escape")
+    assert len(ada.conversations()) == 2
+    page.get_by_role("button", name="Forget", exact=True).click()
+    confirm(page)
+    page.get_by_label("Forget: message 4").click()
+    confirm(page)
+    expect(page.locator(".message")).to_have_count(3)
+    assert [len(each.messages()) for each in ada.conversations()] == [3]
+
+    page.get_by_role("link", name="Profile and notes").click()
+    page.get_by_role("button", name="Edit profile").click()
+    for text, outcome in (("x" * 501, "the cap is 500"), ("Likes tea.", "Version 1")):
+        page.get_by_label("Profile text").fill(text)
+        page.get_by_role("button", name="Save").click()
+        expect(page.get_by_text(outcome)).to_be_visible()
+    assert ada.profile() == "Likes tea."
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Export").click()
+    lines = download.value.path().read_text().splitlines()
+    assert (download.value.suggested_filename, "kayak" in str(list(map(json.loads, lines)))) == (
+        *("ada.jsonl", True),
+    )
+    page.get_by_label("Notes").get_by_role("button", name="Forget").click()
+    confirm(page)
+    expect(page.get_by_text("No notes.")).to_be_visible()
+    page.get_by_role("button", name="Forget user").click()
+    confirm(page)
+    expect(page.get_by_text("Nothing is stored yet")).to_be_visible()
+    assert memory.users() == []
+
+
+@on_sqlite
+def test_stored_text_stays_text_and_fits_a_phone_in_light_and_dark(page, server, memory):
+    text, id = HOSTILE + "w" * 150, f"a/b?c#d% {HOSTILE}"
+    memory.conversation("earlier", user=id).append(user(text))
+    with memory.conversation(id, user=id, system=text).turn(user(text, name=text)) as turn:
+        turn.context()
+        turn.add(call("c1", text, text), result("c1", text))
+        turn.remember(text)
+        turn.reply(assistant(text))
+    memory.user(id).set_profile(text)
+    page.set_viewport_size({"width": 360, "height": 700})
+    response = page.goto(f"{server.url}/#token={server.key}")
+    assert "default-src 'none'" in response.headers["content-security-policy"]
+
+    def check(place):
+        expect(page.locator(place).first).to_contain_text(HOSTILE)
+        assert (page.title(), page.locator("#view img, #view script").count()) == ("lastspoke", 0)
+        outside = "e => e.filter(e => e.getBoundingClientRect().right > 361).map(e => e.outerHTML)"
+        assert page.locator("body *:visible").evaluate_all(outside) == []
+
+    page.get_by_role("link", name="Inspector").click()
+    check(".piece")
+    page.get_by_role("button", name="User a/b").click()
+    check(".list .id")
+    page.get_by_role("link", name="Profile and notes").click()
+    check(".profile")
+    page.get_by_role("link", name="Chat", exact=True).click()
+    check(".bubble p")
+
+    def brightness(scheme):
+        page.emulate_media(color_scheme=scheme)
+        colours = page.locator("body").evaluate(
+            "e => [getComputedStyle(e).backgroundColor, getComputedStyle(e).color]"
+        )
+        return [int(re.search(r"\d+", each)[0]) > 128 for each in colours]
+
+    assert (brightness("light"), brightness("dark")) == ([True, False], [False, True])
+
+
+@on_sqlite
+def test_from_a_reply_to_its_reasons_by_keyboard_alone(page, server):
+    def reach(name, key="Tab"):
+        for _ in range(40):
+            page.keyboard.press(key)
+            if page.locator(":focus").all_inner_texts() == [name]:
+                return page.keyboard.press("Enter")
+        return pytest.fail(f"The keyboard cannot reach {name}.")
+
+    page.goto(f"{server.url}/#token={server.key}")
+    for n, text in enumerate(("One", "Two"), 1):
+        expect(page.get_by_role("button", name="Send")).to_be_enabled()
+        expect(page.get_by_label("Message", exact=True)).to_be_focused()
+        page.keyboard.type(f"{text}\n")
+        shown(page).to_have_count(2 * n)
+    reach("Why this reply?", "Shift+Tab")
+    expect(page.get_by_role("heading", name="in turn 2")).to_be_visible()
+    reach("Turn 1")
+    expect(page.locator("details[data-layer=input]")).to_contain_text("One")
+    reach("Sign out", "Shift+Tab")
+    expect(page.get_by_label("API key or user token")).to_be_focused()
+
+
+@pytest.mark.skipif(not REAL_MODEL, reason="The real model's test: set LASTSPOKE_TEST_MODEL_URL.")
+@pytest.mark.timeout(1200)
+def test_a_chat_with_a_real_model(page, start, sqlite_url):
+    model = f"openai:{os.environ.get('LASTSPOKE_TEST_MODEL', 'local')}"
+    options = ("--port", 0, "--guests", "--no-background", "--system", "Answer in one sentence.")
+    server = start(
+        "--db", sqlite_url, "serve", "--model", model, *options, OPENAI_BASE_URL=REAL_MODEL
+    )
+    page.goto(server.url)
+    type_in(page, "Hello, my name is Priya and I live in Lisbon.")
+    shown(page).to_have_count(2, timeout=300_000)
+    page.get_by_role("button", name="New conversation").click()
+    shown(page).to_have_count(0)
+    type_in(page, "In which city do I live?")
+    shown(page).to_have_count(2, timeout=300_000)
+    print("Answer:", answer := page.locator(".bubble.assistant p").inner_text())
+    assert "Lisbon" in answer
