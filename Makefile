@@ -7,7 +7,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: .venv/core
 	@$(BIN)/lastspoke demo
 
+# The tests start hundreds of processes, which may not be allowed to cache bytecode themselves.
 test: .venv/dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
 lint: .venv/dev

@@ -43,7 +43,7 @@ def test_no_request_gets_a_500(serve, memory, provider, sql, tmp_path, caplog):
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {server.key}", "--checks", CHECKS),
-        *("--seed", "1", "--max-examples", EXAMPLES, "--phases", "fuzzing", "--no-shrink"),
+        *("--seed", "1", "--max-examples", EXAMPLES, "--phases", "examples,fuzzing", "--no-shrink"),
         *("--generation-database", "none", "--suppress-health-check", "all"),
     ]
     with ThreadPoolExecutor(1) as pool:
