@@ -15,6 +15,7 @@ from lastspoke.errors import InvalidInput
 from lastspoke.server.access import USER_HEADER, Caller
 from lastspoke.server.errors import ErrorBody
 from lastspoke.server.gate import CALLER
+from lastspoke.server.service import Service
 from lastspoke.server.wire import JsonRoute
 
 LARGEST = 2**53  # the largest whole number that every language reads exactly
@@ -84,7 +85,13 @@ async def _caller(connection: HTTPConnection) -> Caller:
     return caller
 
 
+async def _service(connection: HTTPConnection) -> Service:
+    service: Service = connection.app.state.service
+    return service
+
+
 TheCaller = Annotated[Caller, Depends(_caller)]
+TheService = Annotated[Service, Depends(_service)]
 
 
 async def _user(caller: TheCaller, user_id: Id) -> AsyncUser:

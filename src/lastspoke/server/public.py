@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-from fastapi import Request
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.responses import Response
 
@@ -12,8 +11,7 @@ from lastspoke.aio.bridge import in_thread
 from lastspoke.engine import credentials
 from lastspoke.errors import NotFound
 from lastspoke.server.access import unauthorized
-from lastspoke.server.arguments import router
-from lastspoke.server.service import Service
+from lastspoke.server.arguments import TheService, router
 from lastspoke.server.wire import Body
 from lastspoke.store import work
 
@@ -48,11 +46,11 @@ async def check_health() -> Health:
 
 
 @routes.get("/readyz")
-async def check_readiness(request: Request) -> Health:
+async def check_readiness(service: TheService) -> Health:
     """The database answers, and this release can use its schema."""
 
     def ask() -> None:
-        with _service(request).engine.database.read() as tx:
+        with service.engine.database.read() as tx:
             work.now(tx)
 
     await in_thread(ask)
@@ -60,20 +58,20 @@ async def check_readiness(request: Request) -> Health:
 
 
 @routes.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def get_metrics(request: Request) -> Response:
+async def get_metrics(service: TheService) -> Response:
     """For Prometheus. They name no user and no namespace."""
-    return Response(_service(request).metrics.text(), media_type=CONTENT_TYPE_LATEST)
+    return Response(service.metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
 
 @routes.get("/sign-in")
-async def get_sign_in_options(request: Request) -> SignInOptions:
-    return SignInOptions(_service(request).guests)
+async def get_sign_in_options(service: TheService) -> SignInOptions:
+    return SignInOptions(service.guests)
 
 
 @routes.post("/sign-in", status_code=201)
-async def sign_in(request: Request, body: SignIn) -> ApiKey:
+async def sign_in(service: TheService, body: SignIn) -> ApiKey:
     """Trades the code of a sign-in link for an API key."""
-    if key := await in_thread(credentials.sign_in, _service(request).engine, body.code):
+    if key := await in_thread(credentials.sign_in, service.engine, body.code):
         return ApiKey(key)
     raise unauthorized("This link has been used, or has expired. Run `lastspoke keys create`.")
 
@@ -96,8 +94,3 @@ async def get_file(name: str) -> Response:
 def _files() -> dict[str, bytes]:
     found = (files("lastspoke.server") / "web").iterdir()
     return {f.name: f.read_bytes() for f in found if f.name.rpartition(".")[2] in _TYPES}
-
-
-def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service

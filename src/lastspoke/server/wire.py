@@ -6,6 +6,7 @@ UTF-8 nor pydantic's serialiser can carry.
 
 import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import fields
 from datetime import datetime
 from functools import wraps
@@ -27,6 +28,14 @@ class Body(BaseModel):
 
 def to_json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), default=_plain)
+
+
+def from_json(data: bytes) -> dict[str, Any] | None:
+    """None if it is not a JSON object."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(data), dict):
+            return value
+    return None
 
 
 def _plain(value: Any) -> object:

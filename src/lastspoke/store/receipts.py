@@ -1,7 +1,7 @@
 """Receipts: proof that a request has been carried out, without a word of what it said."""
 
 from lastspoke.store import work
-from lastspoke.store.dialect import Transaction
+from lastspoke.store.dialect import Transaction, bound
 
 
 def find(tx: Transaction, digest: bytes) -> bytes | None:
@@ -15,3 +15,9 @@ def add(tx: Transaction, digest: bytes, request: bytes, lifetime: int) -> None:
     tx.run("DELETE FROM receipts WHERE expires_at <= ?", now)
     sql = "INSERT INTO receipts VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
     tx.run(sql, digest, request, now + lifetime)
+
+
+def add_for_ever(tx: Transaction, digest: bytes) -> bool:
+    """False if it was there. Another transaction that is adding it is waited for."""
+    sql = "INSERT INTO receipts VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+    return bool(tx.run(sql, digest, b"", bound(None)))

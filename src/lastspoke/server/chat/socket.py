@@ -5,7 +5,6 @@ once and in order, whichever instance stored it, and a reconnect is nothing spec
 """
 
 import asyncio
-import json
 from contextlib import suppress
 from typing import Annotated, Literal
 
@@ -18,7 +17,6 @@ from lastspoke.aio.conversation import AsyncConversation
 from lastspoke.engine import browsing
 from lastspoke.engine.creating import create
 from lastspoke.errors import Conflict, InvalidInput
-from lastspoke.messages.parts import Json
 from lastspoke.server.access import Caller
 from lastspoke.server.answering import Answer
 from lastspoke.server.arguments import LARGEST, TheCaller, require
@@ -26,7 +24,7 @@ from lastspoke.server.chat.asking import NewMessage, ask
 from lastspoke.server.chat.routes import NamedUser
 from lastspoke.server.errors import Refusal, to_refusal
 from lastspoke.server.views import Said
-from lastspoke.server.wire import Body, to_json
+from lastspoke.server.wire import Body, from_json, to_json
 
 routes = APIRouter()
 
@@ -155,7 +153,8 @@ class Socket:
                 return
             id = None
             try:
-                given = _read_json(data)
+                if (given := from_json(data)) is None:
+                    raise Refusal(400, "bad_request", "A frame must be a JSON object.")
                 id = given["id"] if isinstance(given.get("id"), str) else None
                 self._take(_FRAMES.validate_python(given))
             except Exception as error:
@@ -186,10 +185,3 @@ class Socket:
         await self._report(refusal, None)
         with suppress(WebSocketDisconnect, RuntimeError):
             await self._websocket.close(_CLOSE_CODES.get(refusal.status_code, 1008))
-
-
-def _read_json(data: bytes) -> Json:
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(data), dict):
-            return value
-    raise Refusal(400, "bad_request", 'A frame is a JSON object, such as {"type": "interrupt"}.')

@@ -1,6 +1,5 @@
 """Passes the upstream's reply on as it came, and stores it before the client has all of it."""
 
-import json
 import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
@@ -17,7 +16,7 @@ from lastspoke.messages.message import Message, say
 from lastspoke.messages.parts import Json
 from lastspoke.server.errors import ErrorBody, to_refusal
 from lastspoke.server.proxy.upstream import failures, headers_of
-from lastspoke.server.wire import EVENT_STREAM, JsonResponse, Stream, to_event
+from lastspoke.server.wire import EVENT_STREAM, JsonResponse, Stream, from_json, to_event
 
 _DONE = b"[DONE]"
 
@@ -34,7 +33,7 @@ class Relay:
             return Stream(self._stream(response), headers=headers_of(response))
         whole = await as_it_came(response)
         if response.is_success:
-            await self._store(self._read(_parsed(response.content)))
+            await self._store(self._read(from_json(response.content)))
         return whole
 
     async def keep_what_was_sent(self) -> None:
@@ -68,7 +67,7 @@ class Relay:
         field, _, data = line.partition(b":")
         if field == b"data" and data.strip() == _DONE:
             await self._settle()
-        elif field == b"data" and (chunk := _parsed(data)):
+        elif field == b"data" and (chunk := from_json(data)):
             self._settled |= bool(chunk.get("error"))
             with suppress(AttributeError, TypeError):  # it is passed on, whatever it is
                 self._chunks.read(chunk)
@@ -114,10 +113,3 @@ def replayed(message: Message, model: object, *, stream: bool) -> Response:
     choices = [{"index": 0, "delta": said, "finish_reason": reason}]
     event = to_event(whole | {"object": "chat.completion.chunk", "choices": choices})
     return Response(event + b"data: %s\n\n" % _DONE, media_type=EVENT_STREAM)
-
-
-def _parsed(data: bytes) -> Json | None:
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(data), dict):
-            return value
-    return None

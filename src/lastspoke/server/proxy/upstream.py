@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager, contextmanager
 
 import httpx2
 
-from lastspoke.errors import InvalidInput, ModelError
-from lastspoke.limits import check_type
+from lastspoke.errors import ModelError
+from lastspoke.server.outgoing import check_base_url, check_header
 from lastspoke.server.wire import to_json
 
 _TIMEOUT = httpx2.Timeout(600, connect=10)  # OpenAI's own client waits as long
@@ -16,17 +16,10 @@ _PASSED_BACK = ("content-type", "retry-after", "x-request-id", "x-should-retry",
 
 class Upstream:
     def __init__(self, url: str, key: str | None) -> None:
-        try:
-            self._url = httpx2.URL(check_type(url, str, "upstream"))
-        except httpx2.InvalidURL:
-            self._url = httpx2.URL()
-        if self._url.scheme not in ("http", "https") or not self._url.host:
-            raise InvalidInput("upstream must be a base URL, such as https://api.openai.com/v1.")
+        self._url = check_base_url(url, "upstream")
         self._headers = {"Content-Type": "application/json"}
-        if key := check_type(key or "", str, "upstream_key").strip():
-            if not (key.isascii() and key.isprintable()):
-                raise InvalidInput("The upstream's key has a character that no header can hold.")
-            self._headers["Authorization"] = f"Bearer {key}"
+        if key:
+            self._headers["Authorization"] = f"Bearer {check_header(key, 'upstream_key')}"
         self._client: httpx2.AsyncClient | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 

@@ -24,9 +24,10 @@ CREATE TABLE sign_ins (
     expires_at  BIGINT NOT NULL
 );
 
--- Writes that were made under an Idempotency-Key. It names no user, and outlives a forget.
+-- Writes that were made under an Idempotency-Key, and calls that a webhook delivered. It names no
+-- user, and outlives a forget.
 CREATE TABLE receipts (
-    digest      {bytes} PRIMARY KEY,        -- of the namespace and the key
+    digest      {bytes} PRIMARY KEY,        -- of the namespace, and the key or the call's id
     request     {bytes} NOT NULL,           -- a digest of the request, keyed with the key
     expires_at  BIGINT NOT NULL
 );
