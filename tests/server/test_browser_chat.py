@@ -1,6 +1,7 @@
 """The chat that a browser uses, over HTTP and over a WebSocket."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 from support.processes import eventually
@@ -8,7 +9,7 @@ from support.serving import bearer, deltas, events, on_sqlite, said
 from support.talk import assistant, call, exchanges, layer, prompt, texts, user
 from websockets.exceptions import InvalidStatus
 
-from lastspoke import Agent, ModelError, ScriptedModel
+from lastspoke import Agent, Hooks, InvalidInput, ModelError, ScriptedModel
 
 SAY = "/v1/user_message"
 
@@ -136,6 +137,7 @@ def test_after_a_reconnect_elsewhere_the_missed_messages_come_once(
     chat.append(assistant("From the backend"), call("c1"))
 
     line = serve().socket(token, conversation_id="today", after=seen)
+    assert {"type": "busy", "busy": True} in line.opening
     line.send("message", text="Still there?", id="k")
     echo.go.set()
     heard = line.opening + line.until("done") + line.say("Good")
@@ -205,6 +207,35 @@ def test_examples_come_from_the_agent_or_from_a_key(serve, echo):
         *(("Be brief.", "The agent's"), ("Be brief.", "Made"), ("Be long.", "Sent"))
     ]
     assert server.history(as_=token, conversation_id="made") == ["Hi", "You said: Hi"]
+
+
+@on_sqlite
+def test_a_conversation_from_another_is_as_private_as_that(server, token, memory):
+    settings = {"learn": False, "retain": timedelta(days=1), "budget": 500}
+    memory.conversation("private", user="ada", **settings).append(user("Hi"))
+    copy = memory.conversation(server.socket(token, **{"from": "private"}).id, user="ada").info()
+    assert {name: getattr(copy, name) for name in settings} == settings
+
+
+@on_sqlite
+def test_a_user_can_make_no_id_that_a_url_would_lose(server, token, memory):
+    for id in (".", ".."):
+        for field in ("id", "conversation_id"):
+            server.post(SAY, {"text": "Hi", field: id}, as_=token, status=422)
+        server.post(SAY, {"text": "Hi"}, as_=token, headers={"Idempotency-Key": id}, status=422)
+        assert server.socket(token).say("Hi", id=id)[-1]["type"] == "error"
+        with pytest.raises(InvalidStatus, match="422"):
+            server.socket(token, conversation_id=id)
+    assert memory.user("ada").conversations() == []
+
+
+@on_sqlite
+def test_an_error_from_the_agents_own_code_tells_a_user_nothing(serve, echo):
+    def hook(chat, turn):
+        raise InvalidInput("The fraud score of 77 is too high.")
+
+    server = serve(agent=Agent(echo, hooks=Hooks(extra=hook)))
+    assert "77" not in str(server.post(SAY, {"text": "Hi"}, as_=server.token("ada"), status=500))
 
 
 @on_sqlite

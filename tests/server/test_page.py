@@ -92,6 +92,8 @@ def test_a_guest_chats_and_finds_the_same_history_after_a_reload_and_a_restart(p
         echo.go.clear()
         type_in(page, "Other")
         expect(page.locator(".draft p")).to_have_text("You said:")
+        page.reload()
+        expect(page.get_by_role("button", name="Stop")).to_be_visible()
         page.keyboard.press("Escape")
         shown(page).to_have_text(["Other", "You said:"])
         expect(page.get_by_text("Cut short")).to_be_visible()
@@ -116,8 +118,16 @@ def test_a_failure_loses_no_text_and_a_revoked_token_signs_out(page, serve, chat
     expect(page.get_by_text("At last")).to_be_in_viewport()
     assert texts(chat.messages(limit=3))[1:] == ["Hi", "At last"]
 
+    for bad in ("lst_expired", "…"):
+        page.goto(f"{server.url}/#token={bad}")
+        expect(page.get_by_text("That link is wrong")).to_be_visible()
+        expect(page.get_by_text("At last")).to_be_visible()
+        page.get_by_role("button", name="Dismiss").click()
+    page.get_by_label("Message", exact=True).fill("Half a thought")
     server.call("DELETE", "/v1/users/ada/tokens")
     expect(page.get_by_text("was revoked")).to_be_visible()
+    page.goto(f"{server.url}/#token={server.token('ada')}")
+    expect(page.get_by_label("Message", exact=True)).to_have_value("Half a thought")
 
 
 def test_the_demo_opens_the_inspector_with_no_model(page, start, embedder):
@@ -242,7 +252,7 @@ def test_stored_text_stays_text_and_fits_a_phone_in_light_and_dark(page, server,
 
 
 @on_sqlite
-def test_from_a_reply_to_its_reasons_by_keyboard_alone(page, server):
+def test_from_a_reply_to_its_reasons_by_keyboard_alone(page, server, memory):
     def reach(name, key="Tab"):
         for _ in range(40):
             page.keyboard.press(key)
@@ -250,6 +260,8 @@ def test_from_a_reply_to_its_reasons_by_keyboard_alone(page, server):
                 return page.keyboard.press("Enter")
         return pytest.fail(f"The keyboard cannot reach {name}.")
 
+    for name in ("nia", "omar"):
+        memory.user(name).remember("Here.")
     page.goto(f"{server.url}/#token={server.key}")
     for n, text in enumerate(("One", "Two"), 1):
         expect(page.get_by_role("button", name="Send")).to_be_enabled()
@@ -260,6 +272,11 @@ def test_from_a_reply_to_its_reasons_by_keyboard_alone(page, server):
     expect(page.get_by_role("heading", name="in turn 2")).to_be_visible()
     reach("Turn 1")
     expect(page.locator("details[data-layer=input]")).to_contain_text("One")
+    page.get_by_role("combobox", name="User").focus()
+    for name in ("nia", "omar"):
+        page.keyboard.press("ArrowDown")
+        expect(page.get_by_role("heading", name=f"What is known of {name}")).to_be_visible()
+        expect(page.get_by_role("combobox", name="User")).to_be_focused()
     reach("Sign out", "Shift+Tab")
     expect(page.get_by_label("API key or user token")).to_be_focused()
 

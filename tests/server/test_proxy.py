@@ -4,11 +4,12 @@ import json
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import openai
 import pytest
 from support.processes import eventually
-from support.provider import Http, chunk, chunks, completion
+from support.provider import HANG, Http, chunk, chunks, completion
 from support.serving import on_sqlite
 from support.talk import assistant, call, result, texts, user
 
@@ -129,7 +130,7 @@ def test_with_a_header_only_the_new_message_is_sent(app, memory):
     ]
     video = {"type": "video_url", "video_url": {"url": "https://example.com/v"}}
     aside = {"role": "system", "content": "It is raining."}
-    app.ask([user([{"type": "text", "text": "Look"}, video]), aside], "Seen", "a/b")
+    app.ask([user([{"type": "text", "text": "Look"}, video]), aside], "Seen", app.conversation)
     assert (app.forwarded[0], app.forwarded[-1]["content"][-1]) == (SYSTEM, video)
     assert "It is raining." in app.forwarded[-1]["content"][0]["text"]
     assert app.logs() == [
@@ -174,6 +175,7 @@ def test_tool_calls_pass_through_within_one_turn(app, memory, sends):
 def test_what_we_do_not_know_passes_through_both_ways(app, provider):
     messages = [
         {"role": "developer", "content": [{"type": "text", "text": "Hm", "cache_control": {}}]},
+        assistant([{"type": "thinking", "thinking": [{"text": "Hm"}]}], reasoning={"x": 1}),
         user([{"type": "scent", "of": "pine"}], id=7, metadata="theirs"),
     ]
     provider.replies = [Http(200, completion(assistant("Hi"), novel=1), {"x-request-id": "r1"})]
@@ -233,7 +235,9 @@ def test_a_stream_arrives_as_it_comes_and_is_stored(app, provider, memory):
 
 
 def test_a_client_that_hangs_up_leaves_what_it_was_sent(app, provider, memory):
-    begun = chunks(chunk({"content": "Once upon"}), chunk({"content": " a time"}))
+    begun = chunks(
+        *(chunk({"content": t}, usage={"total_tokens": 1}) for t in ("Once upon", " a time"))
+    )
     provider.replies = [Http(200, (begun.removesuffix("data: [DONE]\n\n"), threading.Event()))]
     with app.create([user("A story")], stream=True) as stream:
         heard = next(stream).choices[0].delta.content
@@ -282,6 +286,132 @@ def test_resending_brings_back_nothing_that_was_forgotten_or_redacted(
         history = app.ask([*history, user(f"Next {n}")], "Fine")
     assert app.logs() == [["My [card]", "Noted", "Next 0", "Fine", "Next 1", "Fine"]]
     assert not any(map(stored, ("Marzipan", "Nougat", "card 4242")))
+
+
+@on_sqlite
+@pytest.mark.parametrize("named", [None, "today"])
+@pytest.mark.parametrize("forgotten", [(0, 2), (2, 4), (0, 4), (0, 6)])
+def test_what_was_forgotten_stays_so_through_edits(app, memory, stored, named, forgotten):
+    history = []
+    for n in range(3):
+        history = app.ask([*history, user(f"Asked {n}")], f"Answered {n}", named)
+    (chat,) = memory.user("ada").conversations()
+    gone = chat.messages()[slice(*forgotten)]
+    for message in gone:
+        chat.forget_message(message.id)
+    for way, path in (("On", history), ("Edited", history[:4])):
+        for _ in range(2):
+            path = app.ask([*path, user(way), user("Quick")], "Fine", named)
+        assert app.logs()[-1][-6:] == [way, "Quick", "Fine"] * 2
+    assert len(app.logs()) == 2
+    assert not any(stored(each.text) for each in gone)
+
+
+def trimmed(history, role, cut):
+    return [m | {"content": cut(m["content"])} if m["role"] == role else m for m in history]
+
+
+# For each habit: what the client makes of its history and its new question, and the model's reply.
+HABITS = {
+    "strips thinking": (
+        lambda past, new: [*trimmed(past, "assistant", lambda text: text[-8:]), new],
+        "<think>Hm</think>Answer {}",
+    ),
+    "adds documents to the last question": (
+        lambda past, new: [*past, user(f"Documents. {new['content']}")],
+        "Answer {}",
+    ),
+    "prefills": (
+        lambda past, new: [*trimmed(past, "assistant", "Well, ".__add__), new, assistant("Well,")],
+        "Answer {}",
+    ),
+    "keeps the start and a window": (
+        lambda past, new: [*past[:2], *past[2:][-2:], new],
+        "Answer {}",
+    ),
+    "keeps a window": (lambda past, new: [*past[-2:], new], "Answer {}"),
+}
+
+
+@on_sqlite
+@pytest.mark.parametrize("habit", HABITS)
+def test_a_client_that_resends_loosely_has_one_conversation(app, habit):
+    (resend, reply), past = HABITS[habit], []
+    for n in range(5):
+        sent = resend(past, user(f"Question {n}"))
+        past += [user(f"Question {n}"), app.ask(sent, reply.format(n))[-1]]
+        assert [each["role"] for each in app.forwarded] == [each["role"] for each in sent]
+    assert [len(log) for log in app.logs()] == [10]
+
+
+@on_sqlite
+def test_a_client_that_keeps_no_tool_calls_has_one_conversation(app):
+    past = []
+    for n in range(3):
+        turn = [*past, user(f"Question {n}")]
+        for step in range(12):
+            turn = [*app.ask(turn, call(f"c{n}-{step}")), result(f"c{n}-{step}")]
+        past += [user(f"Question {n}"), app.ask(turn, f"Answer {n}")[-1]]
+    assert [len(log) for log in app.logs()] == [3 * 26]
+
+
+@on_sqlite
+def test_an_edit_branches_even_if_the_replies_are_all_alike_or_what_follows_is_kept(app):
+    history = []
+    for n in range(4):
+        history = app.ask([*history, user(f"Question {n}")], "Fine")
+    app.ask([*history[:2], user("Question")], "Fine")
+    app.ask([*history[:2], user("Other"), *history[3:], user("More")], "Fine")
+    assert [log[2] for log in app.logs()] == ["Question 1", "Question", "Other"]
+
+
+@on_sqlite
+def test_a_branch_is_as_private_as_its_source(app, memory):
+    settings = {"learn": False, "retain": timedelta(days=1), "budget": 500, "system": "Sell."}
+    memory.conversation("c", user="ada", **settings).append(user("First"), assistant("Reply"))
+    app.ask([user("Edited"), assistant("Reply"), user("More")], "Fine", "c")
+    branch = memory.conversation(app.conversation, user="ada").info()
+    assert (branch.id != "c", {name: getattr(branch, name) for name in settings}) == (
+        True,
+        settings,
+    )
+
+
+@on_sqlite
+def test_an_internal_call_can_leave_memory_out_or_only_read_it(app, provider):
+    app.ask([user("I own a kayak")], "Nice")
+    provider.replies = [chunks(chunk({"content": "High"}, "stop"))]
+    for use, options in (("off", {}), ("read", {"safety_identifier": "ada"})):
+        stream = app.client.chat.completions.create(
+            model="m",
+            messages=[user("Rate this kayak owner")],
+            stream=True,
+            extra_headers={"X-Lastspoke-Memory": use},
+            **options,
+        )
+        assert [each.choices[0].delta.content for each in stream] == ["High"]
+        assert ("I own a kayak" in str(app.forwarded)) == (use == "read")
+    assert app.logs() == [["I own a kayak", "Nice"]]
+
+
+@on_sqlite
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_timed_out_can_retry(app, provider, stream):
+    provider.replies = [HANG]
+    with pytest.raises(openai.APITimeoutError):
+        app.create([user("Hi")], "today", stream=stream, timeout=2)
+    app.ask([user("Hi")], "Hello", "today")
+    assert app.logs() == [["Hi", "Hello"]]
+
+
+@on_sqlite
+def test_calls_with_the_same_words_do_not_wait_for_each_other(app, provider):
+    go = threading.Event()
+    provider.replies = [Http(200, (go, chunks(chunk({"content": "Hello"}, "stop"))))]
+    streams = [app.create([user("Hi")], stream=True) for _ in range(3)]
+    go.set()
+    assert [len(list(each)) for each in streams] == [1] * 3
+    assert app.logs() == [["Hi", "Hello"]] * 3
 
 
 @on_sqlite

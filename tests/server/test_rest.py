@@ -90,6 +90,9 @@ def test_every_list_is_paged_to_its_end(bare, memory):
     assert pages(f"{ADA}/conversations/c0/turns", "before", "number") == [[4, 5], [2, 3], [1]]
     assert pages(f"{ADA}/conversations/c0/messages", "before", "seq")[-2:] == [[2, 3], [1]]
     assert pages(f"{ADA}/state/history", "before", "version") == [[5, 6], [3, 4], [1, 2]]
+    page = bare.get(f"{ADA}/conversations", limit=1)
+    bare.call("DELETE", f"{ADA}/conversations/c4")
+    assert listed(bare.get(f"{ADA}/conversations", limit=1, after=page["next"]), "id") == ["c3"]
 
 
 def test_any_id_and_any_text_come_back_exactly(bare, memory):
@@ -102,7 +105,10 @@ def test_any_id_and_any_text_come_back_exactly(bare, memory):
         assert (message["text"], message["metadata"]) == (text, {text: text})
         assert texts(memory.conversation(id, user=id).messages()) == [text]
     assert listed(bare.get("/v1/users"), "id") == sorted(ids)
-    bare.get("/v1/users/%ff/profile", status=422)
+    chat = "/v1/users/..x/conversations/..x"
+    for path in ("/v1/users/{}/profile", "/v1/users/a/conversations/{}", chat + "/messages/{}"):
+        for id in ("%ff", "%00"):
+            bare.get(path.format(id), status=422)
 
 
 @on_sqlite

@@ -20,7 +20,7 @@ import pytest
 from fastapi import FastAPI
 from support.pages import TEXTS, blocks
 from support.processes import eventually, lastspoke
-from support.provider import Http, chunk, chunks, completion
+from support.provider import HANG, Http, chunk, chunks, completion
 from support.serving import InThread, bearer, deltas, new_key, on_sqlite, said
 from support.talk import assistant, texts, user
 from websockets.asyncio.client import connect
@@ -34,16 +34,25 @@ SAY = "/v1/user_message"
 
 # No reply begins until every chat is waiting for one, so a single starved chat fails them all.
 CROWD = """
-import threading
+import asyncio, threading
 from lastspoke import Agent, ScriptedModel
 
-everyone = threading.Barrier(200, timeout=120)
+threads, tasks = threading.Barrier(200, timeout=120), asyncio.Barrier(200)
 
 def reply(context):
-    everyone.wait()
     return "You said: " + context.messages[-1].text
 
-agent = Agent(ScriptedModel(then=reply))
+class Blocking(ScriptedModel):
+    def complete(self, context, schema=None):
+        threads.wait()
+        return super().complete(context)
+
+class Awaiting(ScriptedModel):
+    async def acomplete(self, context):
+        await tasks.wait()
+        return self.complete(context)
+
+blocking, awaiting = Agent(Blocking(then=reply)), Agent(Awaiting(then=reply))
 """
 
 
@@ -94,9 +103,14 @@ def test_two_processes_share_a_conversation_and_one_is_killed_in_mid_stream(
     assert len(provider.requests) == 8
 
 
-def test_two_hundred_chats_wait_for_a_blocking_model_together(start, url, key, tmp_path):
+@pytest.mark.parametrize(
+    ("url", "agent"),
+    [("sqlite", "crowd:blocking"), ("postgres", "crowd:awaiting")],
+    indirect=["url"],
+)
+def test_two_hundred_chats_wait_for_a_model_together(start, url, agent, key, tmp_path):
     (tmp_path / "crowd.py").write_text(CROWD)
-    server = start("--db", url, "serve", *QUICK, "--guests", "--agent", "crowd:agent", cwd=tmp_path)
+    server = start("--db", url, "serve", *QUICK, "--guests", "--agent", agent, cwd=tmp_path)
 
     async def chat(n):
         address, headers = f"ws{server.url[4:]}/v1/ws", bearer(f"{n:032}")
@@ -166,7 +180,13 @@ def test_a_reply_that_outlasts_the_drain_is_kept_as_far_as_it_came(instance, pro
     line = server.socket(server.key, user="ada", conversation_id="today")
     line.send("message", text="Hi")
     line.until("delta")
-    server.process.send_signal(signal.SIGTERM)
+    provider.replies = [HANG]
+    with ThreadPoolExecutor(1) as pool:
+        body = {"text": "Hi", "user": "bob"}
+        waiting = pool.submit(server.post, SAY, body, status=503)
+        eventually(lambda: len(provider.requests) == 2)
+        server.process.send_signal(signal.SIGTERM)
+        assert waiting.result()["error"]["code"] == "shutting_down"
     assert server.process.wait(30) == 0
     last = memory.conversation("today", user="ada").messages()[-1]
     assert (last.text, last.interrupted) == ("Good", True)
@@ -286,5 +306,6 @@ def test_the_documented_first_requests(start, tmp_path):
 def test_the_docs_name_every_route():
     written = " ".join(TEXTS.values()).replace("C/", "U/conversations/{}/")
     written = re.sub(r"\{\w*\}", "{}", written.replace("U/", "/v1/users/{}/"))
+    named = set(re.findall(r"/[\w/{}-]+", written)) | {"/v1/users/{}"}
     paths = create_app(Memory(":memory:")).openapi()["paths"]
-    assert [path for path in paths if re.sub(r"\{\w*\}", "{}", path) not in written] == []
+    assert {re.sub(r"\{\w*\}", "{}", path) for path in paths} - named == set()

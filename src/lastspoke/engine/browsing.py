@@ -10,6 +10,7 @@ from lastspoke.engine.engine import Engine
 from lastspoke.engine.options import Options
 from lastspoke.engine.scope import Scope
 from lastspoke.errors import NotFound
+from lastspoke.limits import check_id
 from lastspoke.messages.message import Message, is_visible, speech
 from lastspoke.store import conversations, log, turns
 from lastspoke.store.conversations import Row
@@ -32,6 +33,7 @@ class News(NamedTuple):
 
 def by_id(scope: Scope, ids: Iterable[str]) -> list[Message]:
     """Those that are still there."""
+    ids = [check_id(each, "A message id", scope.engine.limits) for each in ids]
     with scope.engine.database.read() as tx:
         found = log.by_id(tx, scope.require(scope.find(tx)), ids).values()
     return sorted((each.record.message for each in found if not each.retracted), key=_seq)

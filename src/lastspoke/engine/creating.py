@@ -1,8 +1,12 @@
-"""Creates a conversation with nothing in it."""
+"""Creates a conversation before its first message, or after the model of another."""
 
-from lastspoke.engine.scope import Scope
+from dataclasses import replace
+
+from lastspoke.engine.scope import Opening, Scope
 from lastspoke.operation import Operation, stop_if_cancelled
-from lastspoke.store import owners
+from lastspoke.store import fronts, owners
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction
 
 
 def create(scope: Scope) -> Operation[bool]:
@@ -16,3 +20,14 @@ def create(scope: Scope) -> Operation[bool]:
         scope._create(tx, owner.id, system)
     scope.engine.worker.wake()
     return True
+
+
+def opening_like(tx: Transaction, row: Row, *, prompt: bool) -> Opening:
+    """So that talk which goes on elsewhere is learned from, and kept, no more than it was there."""
+    opening = Opening(
+        budget=row.budget, learn=bool(row.learn), notebooks=row.notebooks, retain=row.retain
+    )
+    if not prompt:
+        return opening
+    front = fronts.read(tx, row.key, row.last_front)
+    return replace(opening, system=front.system, examples=front.examples, agent=front.agent)

@@ -14,17 +14,20 @@ class Chunks:
         self._calls: list[Json] = []
         self._by_index: dict[int | None, Json] = {}
         self._finish_reason: str | None = None
+        self._counted = False
 
     @property
     def finished(self) -> bool:
         """With neither a reason nor the closing count of tokens, the stream has not ended."""
-        return bool(self._finish_reason or "usage" in self._whole)
+        return bool(self._finish_reason or self._counted)
 
     def read(self, chunk: Json) -> str:
         """The text that it adds to the first choice."""
         self._whole |= {key: chunk[key] for key in ("id", "model", "usage") if chunk.get(key)}
         choice: Json = next((c for c in chunk.get("choices") or () if not c.get("index")), {})
         delta = choice.get("delta") or {}
+        # Some servers count in every chunk.
+        self._counted = bool(chunk.get("usage")) and not any(delta.values())
         self._finish_reason = choice.get("finish_reason") or self._finish_reason
         for field in _TEXT_FIELDS:
             self._texts[field] += delta.get(field) or ""

@@ -4,16 +4,20 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 
+from lastspoke import errors
 from lastspoke.agent.agent import Agent
 from lastspoke.agent.loop import Loop
 from lastspoke.agent.team import Team
 from lastspoke.aio.conversation import AsyncConversation
-from lastspoke.errors import NotFound
 from lastspoke.messages.message import Message, is_visible
-from lastspoke.server.errors import Refusal, to_refusal
+from lastspoke.server.errors import Refusal, to_refusal, unexpected
 from lastspoke.server.metrics import Metrics
 
 _LAST_WRITES = 5  # seconds
+_EXPECTED = (
+    *(Refusal, errors.Conflict, errors.ConversationBusy, errors.TurnLost, errors.BudgetTooSmall),
+    *(errors.ModelError, errors.StorageError, errors.OutcomeUnknown),
+)
 
 
 class Answer:
@@ -62,7 +66,7 @@ class Answer:
             chat = team.open(self.chat)
             async with chat.turn(self.input, key=self.input.id) as turn:
                 if turn.input is None:
-                    raise NotFound("This message was answered, and has been removed since.")
+                    raise Refusal(404, "not_found", "This message has been removed.")
                 self._entered = True
                 self._events.put_nowait(turn.input)
                 try:
@@ -71,7 +75,20 @@ class Answer:
                 finally:
                     self.said, self.answer = list(filter(is_visible, turn.messages)), turn.answer
         except Exception as error:
-            self.failure = to_refusal(error, trusted=trusted)
+            self.failure = self._refusal(error, trusted)
+
+    def _refusal(self, error: Exception, trusted: bool) -> Refusal:
+        """Any other error comes from the agent's own code, and may quote the state."""
+        if isinstance(error, errors.TurnLost) and not self._entered:
+            return Refusal(
+                409, "turn_lost", "This message is stored, but a later one has followed."
+            )
+        too_large = isinstance(error, errors.LimitExceeded) and not self._entered
+        if too_large or isinstance(
+            error, (*_EXPECTED, errors.LastspokeError) if trusted else _EXPECTED
+        ):
+            return to_refusal(error, trusted=trusted)
+        return unexpected(error)
 
     async def _speak(self, loop: Loop) -> None:
         async with aclosing(loop.run()) as pieces:

@@ -11,7 +11,7 @@ from starlette.requests import HTTPConnection
 
 from lastspoke.aio.conversation import AsyncConversation
 from lastspoke.aio.user import AsyncUser
-from lastspoke.errors import InvalidInput
+from lastspoke.errors import InvalidInput, NotFound
 from lastspoke.server.access import USER_HEADER, Caller
 from lastspoke.server.errors import ErrorBody
 from lastspoke.server.gate import CALLER
@@ -36,20 +36,39 @@ def _from_utf8(header: str | None) -> str | None:
         raise ValueError("it must be UTF-8") from None
 
 
+def _from_percent(header: str | None) -> str | None:
+    return header and unquote(_from_utf8(header) or "", errors="surrogateescape")
+
+
+def _addressable(id: str | None) -> str | None:
+    """A client would tidy such an id out of a URL, and so delete the message's conversation."""
+    if id in (".", ".."):
+        raise ValueError("no URL can name this id")
+    return id
+
+
 def header(name: str, description: str) -> Any:
     return Header(alias=name, description=description, min_length=1, max_length=1024)
 
 
-Utf8 = AfterValidator(_from_utf8)
+Utf8, PercentEncoded = AfterValidator(_from_utf8), AfterValidator(_from_percent)
+Addressable = AfterValidator(_addressable)
+NewId = Annotated[str | None, Addressable]
 Id = Annotated[str, Path(), AfterValidator(unquote)]  # the gate left its / and % escaped
 Number = Annotated[int, Path(ge=1, le=LARGEST)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Before = Annotated[int | None, Query(ge=0, le=LARGEST, description="The last page's `next`.")]
 After = Annotated[str | None, Query(description="The last page's `next`.")]
+AfterNumber = Annotated[int | None, Query(ge=0, le=LARGEST, description="The last page's `next`.")]
 IdempotencyKey = Annotated[
-    str | None, header("Idempotency-Key", "A retry with the same key is carried out once."), Utf8
+    str | None,
+    header("Idempotency-Key", "A retry with the same key is carried out once."),
+    Utf8,
+    Addressable,
 ]
-UserHeader = Annotated[str | None, header(USER_HEADER, "With an API key: whose chat it is."), Utf8]
+UserHeader = Annotated[
+    str | None, header(USER_HEADER, "With an API key: whose chat it is."), PercentEncoded
+]
 
 Wait = Annotated[float, Field(ge=0, le=300, description="Seconds to wait for a running turn.")]
 MessageLike = Annotated[
@@ -113,7 +132,11 @@ Cleanup = Annotated[AsyncExitStack, Depends(_cleanup)]
 """Unwound once the response has been sent or broken off. A shutdown waits for that."""
 
 
+def no_conversation(chat: AsyncConversation) -> NotFound:
+    return NotFound(f"User {chat.user_id!r} has no conversation {chat.id!r}.")
+
+
 async def require(chat: AsyncConversation) -> None:
     """Where a handle would read as empty, a route answers 404."""
     if not await chat.exists():
-        chat.blocking._scope.require(None)
+        raise no_conversation(chat)

@@ -30,7 +30,7 @@ _KNOWN: list[tuple[type[Exception], int, str]] = [
 ]
 # Ours would name the database, or quote a provider, which may quote the prompt.
 _FOR_USERS = {
-    "model_error": "The model gave no answer. Send the message again, with the same id.",
+    "model_error": "The model failed before it had finished.",
     "storage_error": "The database is not available. Retry later.",
     "outcome_unknown": "An action was cut short, and may or may not have taken effect.",
 }

@@ -1,5 +1,6 @@
 """What every request passes before any route sees it, so that a new route is closed by default."""
 
+import asyncio
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from starlette._utils import get_route_path
@@ -52,6 +53,11 @@ class Gate:
             await self._app(scope, _limited(connection, receive, most), sending)
         except (ClientDisconnect, WebSocketDisconnect):
             return None
+        except asyncio.CancelledError:
+            if scope["type"] == "http" and not answered:
+                stopping = Refusal(503, "shutting_down", "This server is stopping. Retry.")
+                await stopping.response()(scope, receive, sending)
+            raise
         except Exception as error:
             refusal = to_refusal(error, trusted=CALLER in scope and scope[CALLER].trusted)
             if answered:  # returning breaks the response off, which is all that is left to do

@@ -39,12 +39,14 @@ class SignIn(Body):
     code: str
 
 
+@routes.head("/healthz", include_in_schema=False)
 @routes.get("/healthz")
 async def check_health() -> Health:
     """The process is alive. It does not ask the database."""
     return Health()
 
 
+@routes.head("/readyz", include_in_schema=False)
 @routes.get("/readyz")
 async def check_readiness(service: TheService) -> Health:
     """The database answers, and this release can use its schema."""

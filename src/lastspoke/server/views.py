@@ -5,10 +5,15 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
+from lastspoke.engine.engine import Engine
 from lastspoke.messages import codec
 from lastspoke.messages import message as stored
 from lastspoke.messages.blocks import without_blocks
 from lastspoke.messages.message import Role
+from lastspoke.store import conversations
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction
+from lastspoke.store.owners import OwnerKey
 
 T = TypeVar("T")
 
@@ -18,16 +23,30 @@ class Page(Generic[T]):
     """`next` is null on the last page. Otherwise, pass it as `before` or `after`."""
 
     data: list[T]
-    next: int | str | None = None
+    next: str | None = None
 
 
 def page_before(found: Sequence[T], limit: int, place: Callable[[T], int]) -> Page[T]:
     """Takes one more than `limit`, oldest first, to know whether there are older ones."""
-    return Page(list(found[-limit:]), place(found[-limit]) if len(found) > limit else None)
+    return Page(list(found[-limit:]), str(place(found[-limit])) if len(found) > limit else None)
 
 
-def page_after(found: Sequence[T], limit: int, place: Callable[[T], str]) -> Page[T]:
-    return Page(list(found[:limit]), place(found[limit - 1]) if len(found) > limit else None)
+def page_after(found: Sequence[T], limit: int, place: Callable[[T], object]) -> Page[T]:
+    return Page(list(found[:limit]), str(place(found[limit - 1])) if len(found) > limit else None)
+
+
+def page_of_conversations(
+    engine: Engine,
+    user: OwnerKey,
+    limit: int,
+    after: int | None,
+    view: Callable[[Transaction, Row], T],
+) -> Page[T]:
+    """Newest first. `next` is a number, so that it outlives the conversation that had it."""
+    with engine.database.read() as tx:
+        rows = conversations.newest(tx, user, limit + 1, below=after)
+        page = page_after(rows, limit, lambda row: row.number)
+        return Page([view(tx, row) for row in page.data], page.next)
 
 
 def view_of(value: object, view: type[T], **own: object) -> T:
@@ -60,7 +79,7 @@ class Message:
 
 
 @dataclass(frozen=True)
-class Said:
+class VisibleMessage:
     """A message as a user may see it."""
 
     id: str

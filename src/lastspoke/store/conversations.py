@@ -75,6 +75,12 @@ def source_of(tx: Transaction, row: Row) -> Row | None:
     return by_number(tx, row.owner, number) if number else None
 
 
+def newest(tx: Transaction, user: OwnerKey, limit: int, *, below: int | None) -> list[Row]:
+    sql = f"""{_SELECT} o.namespace = ? AND o.name = ? AND o.kind = ? AND c.number < ?
+              ORDER BY c.number DESC LIMIT ?"""
+    return [Row(*row) for row in tx.rows(sql, *user, bound(below), limit)]
+
+
 def last_written(tx: Transaction, user: OwnerKey, limit: int, prefix: str = "") -> list[Row]:
     """Those whose id starts with `prefix`, the one last written to first."""
     sql = f"""{_SELECT} o.namespace = ? AND o.name = ? AND o.kind = ? AND substr(c.id, 1, ?) = ?

@@ -37,6 +37,7 @@ class Listed(NamedTuple):
     started_at: int
     input_seqs: list[int]
     first_seq: int
+    last_seq: int | None
     answer_seq: int | None
 
 
@@ -77,7 +78,12 @@ def answered(
 def page(tx: Transaction, row: Row, *, limit: int, before: int | None) -> list[Listed]:
     """The newest `limit` below a number, oldest first."""
     rows = tx.rows(
-        """SELECT number, key, started_at, input_seqs, first_seq, answer_seq FROM turns
+        """SELECT number, key, started_at, input_seqs, first_seq, COALESCE(answer_seq, (
+                      SELECT MAX(seq) FROM messages m
+                      WHERE m.owner = t.owner AND m.conversation = t.conversation
+                        AND m.seq >= t.first_seq AND m.turn = t.number AND m.in_turn = 1)),
+                  answer_seq
+           FROM turns t
            WHERE owner = ? AND conversation = ? AND number < ? ORDER BY number DESC LIMIT ?""",
         *(*row.key, bound(before), limit),
     )

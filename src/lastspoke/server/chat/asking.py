@@ -9,14 +9,14 @@ from lastspoke.limits import check_id
 from lastspoke.messages.message import say
 from lastspoke.server.access import Caller, forbidden
 from lastspoke.server.answering import Answer
-from lastspoke.server.arguments import MessageLike
+from lastspoke.server.arguments import MessageLike, NewId
 from lastspoke.server.errors import Refusal
 from lastspoke.server.wire import Body
 
 
 class NewMessage(Body):
     text: str
-    id: str | None = None
+    id: NewId = None
     """Your id for the message. Sent again with the same one, it is stored and answered once."""
     system: str | None = None
     """With an API key, and if this message creates the conversation: its prompt."""

@@ -9,7 +9,6 @@ from fastapi import Depends, Query
 
 from lastspoke.aio.bridge import in_thread
 from lastspoke.aio.conversation import AsyncConversation
-from lastspoke.aio.user import AsyncUser
 from lastspoke.engine import browsing
 from lastspoke.engine.credentials import digest
 from lastspoke.limits import check_id
@@ -17,19 +16,22 @@ from lastspoke.messages.message import Message
 from lastspoke.server.access import Caller, Kind
 from lastspoke.server.answering import Answer
 from lastspoke.server.arguments import (
-    After,
+    AfterNumber,
     Before,
     Cleanup,
     IdempotencyKey,
     Limit,
+    NewId,
     TheCaller,
     UserHeader,
     either,
     router,
 )
 from lastspoke.server.chat.asking import NewMessage, ask
-from lastspoke.server.views import Page, Said, page_after, page_before
+from lastspoke.server.views import Page, VisibleMessage, page_before, page_of_conversations
 from lastspoke.server.wire import EVENT_STREAM, Stream, to_event
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction
 
 routes = router("/v1", "chat")
 
@@ -54,8 +56,8 @@ class History:
     """`next` is null if there is nothing older. Otherwise, pass it as `before`."""
 
     conversation_id: str | None
-    messages: list[Said]
-    next: int | str | None
+    messages: list[VisibleMessage]
+    next: str | None
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,12 @@ class Answered:
     """`messages` are the input, what was said on the way, and the answer."""
 
     conversation_id: str
-    messages: list[Said]
-    answer: Said | None
+    messages: list[VisibleMessage]
+    answer: VisibleMessage | None
 
 
 class UserMessage(NewMessage):
-    conversation_id: str | None = None
+    conversation_id: NewId = None
     """By default the user's latest, or a new one if that has ended."""
     user: str | None = None
     """With an API key: whose message it is."""
@@ -94,20 +96,15 @@ async def get_me(caller: TheCaller) -> Me:
 
 @routes.get("/conversations")
 async def list_chats(
-    caller: TheCaller, user: NamedUser, limit: Limit = 100, after: After = None
+    caller: TheCaller, user: NamedUser, limit: Limit = 100, after: AfterNumber = None
 ) -> Page[ListedChat]:
     """The caller's conversations, newest first."""
-    owner = AsyncUser(caller.memory.user(caller.user_id(user)))
-    chats = await owner.conversations(limit=limit + 1, after=after, newest_first=True)
 
-    def read() -> list[ListedChat]:
-        with caller.service.engine.database.read() as tx:
-            rows = filter(None, (each.blocking._scope.find(tx) for each in chats))
-            return [
-                ListedChat(r.id, browsing.title(tx, r), browsing.last_spoke(tx, r)) for r in rows
-            ]
+    def view(tx: Transaction, row: Row) -> ListedChat:
+        return ListedChat(row.id, browsing.title(tx, row), browsing.last_spoke(tx, row))
 
-    return page_after(await in_thread(read), limit, lambda each: each.id)
+    key = caller.memory._key(caller.user_id(user))
+    return await in_thread(page_of_conversations, caller.service.engine, key, limit, after, view)
 
 
 @routes.get("/history")
@@ -125,7 +122,7 @@ async def get_history(
             return History(None, [], None)
         conversation_id = row.id
     chat = caller.conversation(key.name, conversation_id)
-    said = list(map(Said.of, await chat.transcript(limit=limit + 1, before=before)))
+    said = list(map(VisibleMessage.of, await chat.transcript(limit=limit + 1, before=before)))
     page = page_before(said, limit, lambda each: each.seq)
     return History(conversation_id, page.data, page.next)
 
@@ -150,8 +147,8 @@ async def send_user_message(
     await answer.settle()
     if answer.failure:
         raise answer.failure
-    last = Said.of(answer.answer) if answer.answer else None
-    return Answered(chat.id, list(map(Said.of, answer.said)), last)
+    last = VisibleMessage.of(answer.answer) if answer.answer else None
+    return Answered(chat.id, list(map(VisibleMessage.of, answer.said)), last)
 
 
 async def _conversation(caller: Caller, user: str, body: UserMessage) -> AsyncConversation:
@@ -174,10 +171,10 @@ async def _events(answer: Answer, input: Message) -> AsyncGenerator[bytes, None]
     """The same events as on the WebSocket."""
     id = answer.input.id
     yield to_event({"type": "conversation", "id": answer.chat.id})
-    yield to_event({"type": "message", "message": Said.of(input)})
+    yield to_event({"type": "message", "message": VisibleMessage.of(input)})
     async for text in answer.events():
         yield to_event({"type": "delta", "id": id, "text": text})
     for message in answer.said:
         if message.role == "assistant":
-            yield to_event({"type": "message", "message": Said.of(message)})
+            yield to_event({"type": "message", "message": VisibleMessage.of(message)})
     yield to_event(answer.last_event)

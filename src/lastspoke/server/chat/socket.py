@@ -6,6 +6,7 @@ once and in order, whichever instance stored it, and a reconnect is nothing spec
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, WebSocket
@@ -14,16 +15,18 @@ from starlette.websockets import WebSocketDisconnect
 
 from lastspoke.aio.bridge import drive, in_thread
 from lastspoke.aio.conversation import AsyncConversation
+from lastspoke.conversation import Conversation
 from lastspoke.engine import browsing
-from lastspoke.engine.creating import create
+from lastspoke.engine.creating import create, opening_like
+from lastspoke.engine.pending import prepare
 from lastspoke.errors import Conflict, InvalidInput
 from lastspoke.server.access import Caller
 from lastspoke.server.answering import Answer
-from lastspoke.server.arguments import LARGEST, TheCaller, require
+from lastspoke.server.arguments import LARGEST, NewId, TheCaller
 from lastspoke.server.chat.asking import NewMessage, ask
 from lastspoke.server.chat.routes import NamedUser
 from lastspoke.server.errors import Refusal, to_refusal
-from lastspoke.server.views import Said
+from lastspoke.server.views import VisibleMessage
 from lastspoke.server.wire import Body, from_json, to_json
 
 routes = APIRouter()
@@ -52,7 +55,7 @@ async def connect(
     websocket: WebSocket,
     caller: TheCaller,
     user: NamedUser,
-    conversation_id: str | None = None,
+    conversation_id: NewId = None,
     after: Annotated[int, Query(ge=0, le=LARGEST)] = 0,
     source: Annotated[str | None, Query(alias="from")] = None,
 ) -> None:
@@ -68,11 +71,14 @@ async def _begin_from(caller: Caller, chat: AsyncConversation, source: AsyncConv
     """At once, so that a reconnect finds the history under the new id."""
 
     def with_history() -> AsyncConversation:
-        history = [each for each in source.blocking.messages() if each.role != "system"]
-        opened = caller.memory.conversation(chat.id, user=chat.user_id, history=history)
-        return caller.service.with_agent(AsyncConversation(opened))
+        scope = source.blocking._scope
+        with scope.engine.database.read() as tx:
+            opening = opening_like(tx, scope.require(scope.find(tx)), prompt=False)
+        said = (each for each in source.blocking.messages() if each.role != "system")
+        history = [prepare(each, None, learn=False) for each in said]
+        scope = replace(scope, id=chat.id, opening=replace(opening, history=history))
+        return caller.service.with_agent(AsyncConversation(Conversation(scope)))
 
-    await require(source)
     if not await drive(create((await in_thread(with_history)).blocking._scope)):
         raise Conflict(
             f"Conversation {chat.id!r} exists already. To continue it, leave out `from`."
@@ -86,7 +92,7 @@ class Socket:
         self._websocket, self._caller, self._chat, self._seq = websocket, caller, chat, after
         # Each message, with the number of interrupts before it. None once the client has gone.
         self._waiting: asyncio.Queue[tuple[MessageFrame, int] | None] = asyncio.Queue()
-        self._interrupts, self._pause = 0, _POLL
+        self._interrupts, self._busy = 0, False
         self._answer: Answer | None = None
 
     async def run(self) -> None:
@@ -108,7 +114,7 @@ class Socket:
     async def _next(self) -> tuple[MessageFrame, int] | None:
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._pause):
+                async with asyncio.timeout(_POLL_DURING_A_TURN if self._busy else _POLL):
                     return await self._waiting.get()
             await self._catch_up()
 
@@ -125,11 +131,11 @@ class Socket:
             if isinstance(event, str):
                 await self._send({"type": "delta", "id": answer.input.id, "text": event})
             else:
-                await self._catch_up()
+                await self._catch_up(own_turn=True)
         await self._catch_up()
         await self._send(answer.last_event)
 
-    async def _catch_up(self) -> None:
+    async def _catch_up(self, *, own_turn: bool = False) -> None:
         def read() -> browsing.News:
             self._caller.check_again()
             return browsing.news(self._chat.blocking._scope, self._seq)
@@ -137,10 +143,13 @@ class Socket:
         while True:
             news = await in_thread(read)
             for message in news.said:
-                await self._send({"type": "message", "message": Said.of(message)})
-            self._seq, self._pause = news.seq, _POLL_DURING_A_TURN if news.running else _POLL
+                await self._send({"type": "message", "message": VisibleMessage.of(message)})
+            self._seq = news.seq
             if not news.more:
-                return
+                break
+        if self._busy != (busy := news.running and not own_turn):
+            self._busy = busy
+            await self._send({"type": "busy", "busy": busy})
 
     async def _listen(self) -> None:
         most = self._caller.service.max_frame

@@ -3,18 +3,21 @@
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from lastspoke.conversation import Conversation
+from lastspoke.engine.creating import opening_like
 from lastspoke.engine.credentials import digest
-from lastspoke.engine.pending import Pending
+from lastspoke.engine.pending import Pending, prepare
+from lastspoke.engine.scope import Opening, Scope
 from lastspoke.learning.study import IDLE
 from lastspoke.memory import Memory
-from lastspoke.messages.message import Message
 from lastspoke.server.proxy.matching import Gist, Match, matches
 from lastspoke.store import conversations, turns
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
+
+Verdict = Literal["continue", "branch", "new"]
 
 _OURS = "proxy-"
 _BRANCH = re.compile(r"~[0-9a-f]{8}\Z")
@@ -24,103 +27,118 @@ _CLIENTS_OWN_BUDGET = 200_000  # so that no summary is paid for that would never
 
 
 class Placed(NamedTuple):
-    chat: Conversation
+    scope: Scope
     last_seq: int  # the placing holds only while the log still ends here
     new: Sequence[Pending]
     whole: bool  # whether the client sent all that the log holds
+    gone: int = 0  # seqs to leave out first, in place of forgotten messages that the client has
     resumable: bool = False
 
 
 class Placer:
-    """`named` is the conversation that a header names. Every method blocks."""
+    """`named` is the conversation that a header names. `keyed` is for an Idempotency-Key."""
 
     def __init__(
-        self, memory: Memory, user: str, named: str | None, dialogue: Sequence[Pending]
+        self, memory: Memory, user: str, named: str | None, sent: Sequence[Pending], *, keyed: bool
     ) -> None:
-        self._memory, self._user, self._dialogue = memory, memory._key(user), dialogue
-        self._named = named
-        self._gists = [Gist.of(each.message) for each in dialogue]
-        self._roles = [each.message.role for each in dialogue]
+        self._engine, self._user = memory._engine, memory._key(user)
+        self._named, self._sent, self._keyed = named, sent, keyed
+        self._gists = [Gist.of(each.message) for each in sent]
+        self._roles = [each.role for each in self._gists]
 
     def place(self) -> Placed:
-        with self._memory._engine.database.read() as tx:
+        with self._engine.database.read() as tx:
             own = conversations.find(tx, self._user, self._named) if self._named else None
-            best = self._best_match(tx, own)
-            if best and self._continues(best):
-                return self._in(tx, best.row, best.length, whole=best.from_start)
-            resent = "assistant" in self._roles and self._roles[0] == "user"
-            if own and not best and not (resent and own.last_seq):
-                return self._in(tx, own, 0, whole=not own.last_seq)
-        if best and (self._named or self._branches(best)):
-            last = best.shared[-1].message
-            fork = self._open(best.row.id).fork(self._new_id(), at=last.id)
-            return Placed(fork, last.seq, self._dialogue[best.length :], best.from_start)
-        # All that it shares with another is an opening, such as a greeting or examples.
-        shared = [each.message for each in best.shared[: len(self._dialogue) - 1]] if best else []
-        chat = self._open(self._named if self._named and not own else self._new_id(), shared)
-        known = min(best.length, len(self._dialogue) - 1) if best else 0
-        return Placed(chat, len(shared), self._dialogue[known:], whole=True)
+            match = self._best_match(tx, own)
+            verdict = self._verdict(match, own)
+            row, new = match.row if match else own, self._sent[match.length if match else 0 :]
+            if row and verdict == "continue":
+                whole = match.whole if match else not row.last_seq
+                resumable = turns.resumable(tx, row) is not None
+                return Placed(self._scope(row.id), row.last_seq, new, whole, 0, resumable)
+            if row and verdict == "branch" and not (match and match.shared):
+                emptied = self._scope(self._new_id(), opening_like(tx, row, prompt=True))
+                return Placed(emptied, 0, new, True, match.gone if match else 0)
+        if match and verdict == "branch":
+            last = match.shared[-1].message
+            fork = Conversation(self._scope(match.row.id)).fork(self._new_id(), at=last.id)
+            return Placed(fork._scope, last.seq, new, match.whole, match.gone)
+        return self._begin(match)
+
+    def _verdict(self, match: Match | None, own: Row | None) -> Verdict:
+        if self._named:
+            if match:
+                return "continue" if match.to_end else "branch"
+            first_was_edited = "assistant" in self._roles and self._roles[0] == "user"
+            return (
+                "new" if not own else "branch" if first_was_edited and own.last_seq else "continue"
+            )
+        if not match:
+            return "new"
+        again = match.length == len(self._sent)
+        answered = any(each.in_turn and each.message.role == "assistant" for each in match.shared)
+        # Many conversations begin alike. Only its time tells a first reply's regeneration from one.
+        recent = match.row.now - match.row.updated_at < IDLE
+        if match.to_end and (answered or recent or match.gone):
+            beside = again and match.row.holder and not self._keyed  # no retry, as that still runs
+            return "branch" if beside else "continue"
+        went_on = any(each.message.role == "user" for each in match.later)
+        return "branch" if answered or match.gone or (again and recent and not went_on) else "new"
+
+    def _begin(self, match: Match | None) -> Placed:
+        """An opening that it shares, such as a greeting or examples, is not said anew."""
+        if self._named:
+            return Placed(self._scope(self._named), 0, self._sent, whole=True)
+        known = min(match.length, len(self._sent) - 1) if match else 0
+        shared = match.shared[:known] if match else []
+        history = [prepare(each.message, None, learn=False) for each in shared]
+        opening = Opening(history=history, budget=_CLIENTS_OWN_BUDGET)
+        return Placed(self._scope(self._new_id(), opening), len(shared), self._sent[known:], True)
 
     def _best_match(self, tx: Transaction, own: Row | None) -> Match | None:
         best = None
         for match in filter(self._counts, self._matches(tx, own)):
-            if best is None or (match.length, match.to_end) > (best.length, best.to_end):
+            if best is None or _worth(match) > _worth(best):
                 best = match
-                if match.to_end and "assistant" not in self._roles[match.length :]:
-                    break
+            exact = best.to_end and not (best.gone or best.loose)
+            if exact and "assistant" not in self._roles[best.length :]:
+                break  # nothing could be better
         return best
 
     def _matches(self, tx: Transaction, own: Row | None) -> Iterator[Match]:
-        if not self._gists:
+        if not self._sent:
             return
         if self._named:
             rows = [own] if own else []
             if "assistant" in self._roles:
                 rows += conversations.last_written(tx, self._user, _MOST_CANDIDATES, self._stem())
             rows.sort(key=lambda row: -row.updated_at)
-            recent = rows
+            recent = {row.number for row in rows}
         else:
-            rows = recent = conversations.last_written(tx, self._user, _MOST_RECENT, _OURS)
+            rows = conversations.last_written(tx, self._user, _MOST_RECENT, _OURS)
+            recent = {row.number for row in rows}
             for stem in (self._stem(), _stem_of("")):  # the second, where the assistant began
-                rows = rows + conversations.last_written(tx, self._user, _MOST_CANDIDATES, stem)
+                rows += conversations.last_written(tx, self._user, _MOST_CANDIDATES, stem)
         for row in {row.number: row for row in rows}.values():
-            yield from matches(tx, row, self._gists, windows=row in recent)
+            yield from matches(tx, row, self._gists, windows=row.number in recent)
 
     def _counts(self, match: Match) -> bool:
-        """Whether it shows a resending. A user may well say the same thing twice."""
-        if not match.shared:
-            return False
-        if self._named and "assistant" not in self._roles:  # only a retry, which has no answer yet
-            return match.to_end and match.length == len(self._gists)
-        answered = "assistant" in self._roles[: match.length]
-        return match.from_start or (answered and (match.length > 1 or match.to_end))
+        if "assistant" not in self._roles:
+            # With a header it is new talk, which may well repeat old, or a retry with no answer.
+            retry = match.to_end and match.length == len(self._sent)
+            return retry if self._named else bool(match.shared) and match.whole
+        # If all that they had in common is forgotten, only its id tells the conversation.
+        alike = bool(self._named) or match.row.id.startswith(self._stem())
+        return bool(match.shared) or (match.gone > 0 and alike)
 
-    def _continues(self, match: Match) -> bool:
-        return match.to_end and bool(self._named or _has_answer(match) or _is_recent(match))
-
-    def _branches(self, match: Match) -> bool:
-        """An edit or a regeneration. That of a first reply is told from a new talk by its time."""
-        went_on = any(each.message.role == "user" for each in match.later)
-        again = match.length == len(self._gists) and not went_on and _is_recent(match)
-        return again or _has_answer(match)
-
-    def _in(self, tx: Transaction, row: Row, known: int, *, whole: bool) -> Placed:
-        resumable = turns.resumable(tx, row) is not None
-        return Placed(self._open(row.id), row.last_seq, self._dialogue[known:], whole, resumable)
-
-    def _open(self, id: str, history: Sequence[Message] = ()) -> Conversation:
-        if self._named:
-            return self._memory.conversation(id, user=self._user.name)
-        return self._memory.conversation(
-            id, user=self._user.name, history=history, budget=_CLIENTS_OWN_BUDGET
-        )
+    def _scope(self, id: str, opening: Opening | None = None) -> Scope:
+        return Scope(self._engine, self._user, id, opening or Opening())
 
     def _stem(self) -> str:
         """What the ids of a conversation and its branches begin with."""
         if self._named:
             return f"{_BRANCH.sub('', self._named)[:_ID_ROOM]}~"
-        said = zip(self._roles, self._gists, strict=True)
-        return _stem_of(next((gist.text for role, gist in said if role == "user"), ""))
+        return _stem_of(next((each.text for each in self._gists if each.role == "user"), ""))
 
     def _new_id(self) -> str:
         return self._stem() + secrets.token_hex(4)
@@ -131,9 +149,5 @@ def _stem_of(first_words: str) -> str:
     return f"{_OURS}{digest(first_words).hex()[:3]}-"
 
 
-def _has_answer(match: Match) -> bool:
-    return any(each.in_turn and each.message.role == "assistant" for each in match.shared)
-
-
-def _is_recent(match: Match) -> bool:
-    return match.row.now - match.row.updated_at < IDLE
+def _worth(match: Match) -> tuple[int, ...]:
+    return match.length, -match.gone, -match.loose, match.to_end

@@ -29,7 +29,7 @@ class Relay:
         self._chunks, self._settled = Chunks(), False
 
     async def respond(self, response: httpx2.Response) -> Response:
-        if response.is_success and EVENT_STREAM in response.headers.get("content-type", ""):
+        if _is_stream(response):
             return Stream(self._stream(response), headers=headers_of(response))
         whole = await as_it_came(response)
         if response.is_success:
@@ -88,6 +88,23 @@ class Relay:
         if message:
             store = self._turn.add if message.tool_calls else self._turn.reply
             await store(replace(message, id=self._reply_id))
+
+
+async def passed_on(response: httpx2.Response) -> Response:
+    """With nothing stored."""
+
+    async def chunks() -> AsyncGenerator[bytes, None]:
+        with failures():
+            async for received in response.aiter_bytes():
+                yield received
+
+    if _is_stream(response):
+        return Stream(chunks(), headers=headers_of(response))
+    return await as_it_came(response)
+
+
+def _is_stream(response: httpx2.Response) -> bool:
+    return response.is_success and EVENT_STREAM in response.headers.get("content-type", "")
 
 
 async def as_it_came(response: httpx2.Response) -> Response:

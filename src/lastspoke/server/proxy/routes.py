@@ -1,56 +1,58 @@
 """Chat Completions, with memory."""
 
+import asyncio
 import time
 import uuid
-from contextlib import AsyncExitStack, suppress
-from typing import Annotated, Any
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
-from fastapi import Request
+import httpx2
+from fastapi import Header, Request
 from pydantic import BaseModel, ConfigDict, Field
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from lastspoke.aio.bridge import in_thread
-from lastspoke.aio.turn import AsyncTurn
-from lastspoke.context.context import Context
-from lastspoke.engine import browsing, fronting, writing
-from lastspoke.engine.entering import Attempt
-from lastspoke.engine.leases import busy
-from lastspoke.engine.options import Options
-from lastspoke.engine.scope import check_system
-from lastspoke.errors import BudgetTooSmall
+from lastspoke.engine import browsing
+from lastspoke.errors import ConversationBusy
 from lastspoke.limits import check_id, check_json
+from lastspoke.messages.message import Message
 from lastspoke.messages.parts import Json
 from lastspoke.server.access import Caller
 from lastspoke.server.arguments import (
+    Addressable,
     Cleanup,
     MessageLike,
+    PercentEncoded,
     TheCaller,
     UserHeader,
-    Utf8,
     header,
     router,
 )
 from lastspoke.server.errors import Refusal
-from lastspoke.server.proxy.placing import Placed, Placer
-from lastspoke.server.proxy.relaying import Relay, as_it_came, replayed
+from lastspoke.server.proxy.entering import WAIT, Moved, enter, messages_for
+from lastspoke.server.proxy.placing import Placer
+from lastspoke.server.proxy.relaying import Relay, as_it_came, passed_on, replayed
 from lastspoke.server.proxy.sent import Sent
 from lastspoke.server.proxy.upstream import Upstream
 from lastspoke.server.receipts import TheOnce
-from lastspoke.server.wire import EVENT_STREAM, to_json
-from lastspoke.store.conversations import Row
-from lastspoke.store.dialect import Transaction
-from lastspoke.turn import Turn
+from lastspoke.server.wire import EVENT_STREAM
 
 routes = router("/v1", "proxy")
 
 CONVERSATION_HEADER = "X-Lastspoke-Conversation"
-_WAIT, _LEASE = 30, 15
-_ROOM_FOR_MEMORY = 4000
-_NOT_THE_CLIENTS = ("examples", "summary", "handoff")
 
 ConversationHeader = Annotated[
-    str | None, header(CONVERSATION_HEADER, "With it, only new messages need be sent."), Utf8
+    str | None,
+    header(CONVERSATION_HEADER, "With it, only new messages need be sent."),
+    PercentEncoded,
+    Addressable,
+]
+MemoryHeader = Annotated[
+    Literal["on", "read", "off"],
+    Header(alias="X-Lastspoke-Memory", description="`read` stores nothing. `off` adds nothing."),
 ]
 
 
@@ -61,12 +63,9 @@ class ChatCompletionRequest(BaseModel):
 
     messages: list[MessageLike] = Field(min_length=1)
     user: str | None = None
+    safety_identifier: str | None = None
     stream: bool | None = None
     tools: list[dict[str, Any]] | None = None
-
-
-class _Moved(Exception):
-    """The log has grown since the request was placed in it."""
 
 
 @routes.post(
@@ -80,36 +79,45 @@ async def create_chat_completion(
     cleanup: Cleanup,
     user: UserHeader = None,
     named: ConversationHeader = None,
+    memory: MemoryHeader = "on",
 ) -> Response:
     """Stores what is new, adds the user's memory, and asks the upstream."""
-    engine, key = caller.service.engine, caller.memory._key(caller.user_id(user or body.user))
+    engine = caller.service.engine
     given: Json = check_json(await request.json(), "The request", engine.limits)
-    sent = await in_thread(Sent, body.messages, engine)
-    check_system(sent.system, "The system message", engine.limits)
-    if named is not None:
-        check_id(named, "A conversation id", engine.limits)
-    upstream, reply_id = _upstream(caller), f"{once.id or uuid.uuid4().hex}-reply"
-    placer = Placer(caller.memory, key.name, named, sent.dialogue)
+    upstream = _upstream(caller)
 
-    deadline = time.monotonic() + _WAIT
-    while True:
-        if once.id and (row := await in_thread(browsing.holding, engine, key, reply_id)):
-            scope = caller.conversation(key.name, row.id).blocking._scope
-            for reply in await in_thread(browsing.by_id, scope, [reply_id]):
-                return _in(row.id, replayed(reply, given.get("model"), stream=bool(body.stream)))
-        placed = await in_thread(placer.place)
-        with suppress(_Moved):
-            turn = await _enter(placed, sent, named, cleanup)
-            break
-        if time.monotonic() > deadline:
-            raise busy(placed.chat.id, _WAIT)
+    async def ask(messages: list[Json]) -> httpx2.Response:
+        opened = upstream.open("chat/completions", given | {"messages": messages})
+        return await cleanup.enter_async_context(opened)
 
-    own_history = placed.whole or named is None
-    given["messages"] = await in_thread(_messages, turn.blocking, sent, body.tools, own_history)
-    relay = Relay(turn, reply_id)
-    cleanup.push_async_callback(relay.keep_what_was_sent)
-    response = await cleanup.enter_async_context(upstream.open("chat/completions", given))
-    return _in(placed.chat.id, await relay.respond(response))
+    async with _while_connected(request):
+        if memory == "off":
+            return await passed_on(await ask(body.messages))
+        user = caller.user_id(user or body.user or body.safety_identifier)
+        sent = await in_thread(Sent, body.messages, body.tools, engine)
+        if memory == "read":
+            context = caller.conversation(user, None).context(sent.input, budget=sent.ample_budget)
+            return await passed_on(await ask(sent.with_memory(await context)))
+
+        named = named and check_id(named, "A conversation id", engine.limits)
+        placer = Placer(caller.memory, user, named, sent.dialogue, keyed=bool(once.id))
+        reply_id, deadline = f"{once.id or uuid.uuid4().hex}-reply", time.monotonic() + WAIT
+        while True:
+            if once.id and (reply := await _stored(caller, user, reply_id)):
+                again = replayed(reply, given.get("model"), stream=bool(body.stream))
+                return _in(reply.conversation_id, again)
+            placed = await in_thread(placer.place)
+            with suppress(Moved, ConversationBusy):
+                turn = await enter(placed, sent, cleanup, named=bool(named))
+                break
+            if time.monotonic() > deadline:
+                raise ConversationBusy("Another request is still being answered here. Retry later.")
+
+        own = placed.whole or not named
+        response = await ask(await in_thread(messages_for, turn.blocking, sent, own_history=own))
+        relay = Relay(turn, reply_id)
+        cleanup.push_async_callback(relay.keep_what_was_sent)
+        return _in(placed.scope.id, await relay.respond(response))
 
 
 @routes.get("/models", responses={200: {"content": {"application/json": {}}}})
@@ -119,55 +127,35 @@ async def list_models(caller: TheCaller) -> Response:
         return await as_it_came(response)
 
 
+@asynccontextmanager
+async def _while_connected(request: Request) -> AsyncIterator[None]:
+    """A client that has timed out is about to retry, and must not find its own turn in the way."""
+
+    async def watch() -> None:
+        await request.receive()  # the body has been read, so only a disconnect is left
+        limit.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as limit:
+            watching = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watching.cancel()
+    except TimeoutError:
+        raise ClientDisconnect from None
+
+
 def _upstream(caller: Caller) -> Upstream:
     if caller.service.upstream is None:
         raise Refusal(503, "no_model", "This server has no upstream. Start it with --upstream URL.")
     return caller.service.upstream
 
 
-async def _enter(
-    placed: Placed, sent: Sent, named: str | None, cleanup: AsyncExitStack
-) -> AsyncTurn:
-    """The last new user message begins a turn. With none, an unfinished turn goes on."""
-    asked = [at for at, each in enumerate(placed.new) if each.message.role == "user"]
-    resuming = placed.resumable and not asked
-    at = asked[-1] if asked else 0 if resuming else len(placed.new)
-    end = at + 1 if asked else at
-
-    def first(tx: Transaction, row: Row) -> None:
-        if row.last_seq != placed.last_seq:
-            raise _Moved
-        if sent.system or named is None:
-            fronting.set_system(tx, row, sent.system)
-        writing.append(tx, row, placed.new[:at], learn=True)
-
-    input = None if resuming else placed.new[at:end]
-    attempt = Attempt(input, None, _WAIT, _LEASE, preempt=False, first=first)
-    scope = placed.chat.with_defaults(system=sent.system)._scope
-    turn = await cleanup.enter_async_context(AsyncTurn(Turn(scope, attempt)))
-    if turn.finished:
-        raise _Moved
-    if placed.new[end:]:
-        await in_thread(turn.blocking._held.append, placed.new[end:])
-    return turn
-
-
-def _messages(turn: Turn, sent: Sent, tools: list[Json] | None, own_history: bool) -> list[Json]:
-    """A client that keeps its own history is never cut short, nor refused for its size."""
-    limits = turn._engine.limits
-    ample = 2 * (sent.tokens + turn._engine.count(to_json(tools))) + _ROOM_FOR_MEMORY
-
-    def context(budget: int | None, extra: list[str], tools: list[Json] | None) -> Context:
-        options = Options.read(limits, None, extra, tools, budget, None, "input")
-        return Context(turn._held.draft(options._replace(as_branch=True)), limits)
-
-    if own_history:
-        memory = context(ample, [], None)
-        if not any(piece.layer in _NOT_THE_CLIENTS for piece in memory._draft.pieces):
-            return sent.with_memory(memory)
-    with suppress(BudgetTooSmall):
-        return sent.rendered(context(None, sent.asides, tools))
-    return sent.rendered(context(ample, sent.asides, tools))
+async def _stored(caller: Caller, user: str, id: str) -> Message | None:
+    row = await in_thread(browsing.holding, caller.service.engine, caller.memory._key(user), id)
+    scope = row and caller.conversation(user, row.id).blocking._scope
+    return next(iter(await in_thread(browsing.by_id, scope, [id])), None) if scope else None
 
 
 def _in(conversation: str, response: Response) -> Response:

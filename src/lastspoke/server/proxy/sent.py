@@ -9,28 +9,37 @@ from lastspoke.context.context import Context
 from lastspoke.context.piece import BESIDE_INPUT, INSTRUCTIONS, Layer, to_messages
 from lastspoke.engine.engine import Engine
 from lastspoke.engine.pending import Pending, prepare_all
+from lastspoke.engine.scope import check_system
 from lastspoke.formats import openai_chat
 from lastspoke.formats.common import only, sendable
 from lastspoke.formats.read import read_messages
 from lastspoke.messages.message import Message
 from lastspoke.messages.parts import Json, Opaque
+from lastspoke.server.wire import to_json
 
 _FIELDS = ("role", "name", "tool_calls", "tool_call_id", "function_call", "refusal", "audio")
-_REASONING = ("reasoning", "reasoning_content")
+_ROOM_FOR_MEMORY = 4000
 
 
 class Sent:
     """Only `dialogue` is logged. Later system messages are `asides`, which are rarely resent."""
 
-    def __init__(self, messages: list[Json], engine: Engine) -> None:
-        self._messages = messages
-        read = [message for each in messages for message in _read(each, engine)]
+    def __init__(self, messages: list[Json], tools: list[Json] | None, engine: Engine) -> None:
+        self._messages, self.tools = messages, tools
+        read = [_read(each, engine) for each in messages]
         self._leading = len(list(takewhile(lambda each: each.role == "system", read)))
-        self.system = "\n\n".join(each.text for each in read[: self._leading])
+        system = "\n\n".join(each.text for each in read[: self._leading])
+        self.system = check_system(system, "The system message", engine.limits)
         self.asides = [each.text for each in read[self._leading :] if each.role == "system"]
-        self.dialogue: list[Pending] = prepare_all(filter(is_dialogue, read), engine)
-        instructions = sum(map(engine.count, [self.system, *self.asides]))
-        self.tokens = instructions + sum(each.tokens for each in self.dialogue)
+        # The start of a reply, for the model to complete, has not been said.
+        prefilled = read[-1].role == "assistant" and not read[-1].tool_calls
+        self._prefill = messages[-1:] if prefilled else []
+        said = filter(is_dialogue, read[:-1] if prefilled else read)
+        self.dialogue: list[Pending] = prepare_all(said, engine)
+        self.input = [each.message for each in self.dialogue if each.message.role == "user"][-1:]
+        others = sum(map(engine.count, [system, *self.asides, to_json(tools)]))
+        tokens = others + sum(each.tokens for each in self.dialogue)
+        self.ample_budget = 2 * tokens + _ROOM_FOR_MEMORY
 
     def with_memory(self, context: Context) -> list[Json]:
         """As they came, but for the briefing in the system message and recall in the input."""
@@ -48,11 +57,10 @@ class Sent:
     def rendered(self, context: Context) -> list[Json]:
         """The context, for a client that left the history to us."""
         messages: list[Json] = context.to_openai()["messages"]
-        last = [each.message for each in self.dialogue if each.message.role == "user"][-1:]
-        if unknown := [p.data for each in last for p in each.parts if isinstance(p, Opaque)]:
+        if unknown := [p.data for each in self.input for p in each.parts if isinstance(p, Opaque)]:
             input = next(each for each in reversed(messages) if each["role"] == "user")
             input["content"] = [*_as_parts(input["content"]), *unknown]
-        return messages
+        return messages + self._prefill
 
 
 def is_dialogue(message: Message) -> bool:
@@ -62,19 +70,16 @@ def is_dialogue(message: Message) -> bool:
     return message.role != "system"
 
 
-def _read(given: Json, engine: Engine) -> list[Message]:
+def _read(given: Json, engine: Engine) -> Message:
     """A client's own fields, such as `id`, may not mean what ours do, and are only passed on."""
-    content, unknown = given.get("content"), []
-    if isinstance(content, list) and given.get("role") == "user":
-        unknown = [Opaque(openai_chat.PROVIDER, each) for each in content if _is_unknown(each)]
-        content = [each for each in content if not _is_unknown(each)]
-    known = {**only(given, *_FIELDS, *_REASONING), "content": content}
-    *earlier, last = read_messages(known, engine.limits)
-    return [*earlier, replace(last, parts=(*last.parts, *unknown))]
-
-
-def _is_unknown(part: object) -> bool:
-    return isinstance(part, dict) and str(part.get("type", "text")) not in openai_chat.BLOCKS
+    content, role, unknown = given.get("content"), given.get("role"), []
+    if isinstance(content, list) and role != "tool":
+        kinds = openai_chat.BLOCKS if role == "user" else ("text", "refusal")
+        unknown = [p for p in content if isinstance(p, dict) and str(p.get("type")) not in kinds]
+        content = [part for part in content if part not in unknown]
+    (message,) = read_messages({**only(given, *_FIELDS), "content": content}, engine.limits)
+    kept = (Opaque(openai_chat.PROVIDER, part) for part in unknown if role == "user")
+    return replace(message, parts=(*message.parts, *kept))
 
 
 def _text_of(context: Context, layers: Sequence[Layer]) -> str:

@@ -1,8 +1,8 @@
 """Conversations: creating, listing, forking, handing off, ending and forgetting."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -14,24 +14,27 @@ from lastspoke.engine import browsing
 from lastspoke.engine.creating import create
 from lastspoke.engine.info import read_info
 from lastspoke.engine.scope import DEFAULT_BUDGET
-from lastspoke.errors import Conflict, NotFound
+from lastspoke.errors import Conflict
 from lastspoke.server.arguments import (
     LARGEST,
-    After,
+    AfterNumber,
     Id,
     Limit,
     MessageLike,
+    NewId,
     TheCaller,
     TheChat,
-    TheUser,
     Wait,
+    no_conversation,
     require,
     router,
 )
 from lastspoke.server.receipts import TheOnce
 from lastspoke.server.rest.state import first_state
-from lastspoke.server.views import Page, page_after, view_of
+from lastspoke.server.views import Page, page_of_conversations, view_of
 from lastspoke.server.wire import Body
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction
 
 routes = router("/v1/users/{user_id}/conversations", "conversations")
 
@@ -59,7 +62,7 @@ class Conversation:
 
 
 class NewConversation(Body):
-    id: str | None = None
+    id: NewId = None
     system: str | None = None
     examples: list[MessageLike] | None = None
     """They show the model how to behave, and are in no transcript."""
@@ -76,7 +79,7 @@ class NewConversation(Body):
 
 
 class Fork(Body):
-    id: str | None = None
+    id: NewId = None
     at: str | None = None
     """The id of the last message to take. By default the end, less any unfinished turn."""
 
@@ -100,11 +103,11 @@ class End(Body):
 
 @routes.get("")
 async def list_conversations(
-    user: TheUser, limit: Limit = 100, after: After = None
+    caller: TheCaller, user_id: Id, limit: Limit = 100, after: AfterNumber = None
 ) -> Page[Conversation]:
     """Newest first."""
-    chats = await user.conversations(limit=limit + 1, after=after, newest_first=True)
-    return page_after(await in_thread(_described, chats), limit, lambda each: each.id)
+    key, view = caller.memory._key(user_id), partial(_view, user_id)
+    return await in_thread(page_of_conversations, caller.service.engine, key, limit, after, view)
 
 
 @routes.post("", status_code=201)
@@ -130,21 +133,23 @@ async def create_conversation(
 
 @routes.get("/{conversation_id}")
 async def get_conversation(chat: TheChat) -> Conversation:
-    found = await in_thread(_described, [chat])
-    if not found:
-        chat.blocking._scope.require(None)
-    return found[0]
+    def read() -> Conversation:
+        scope = chat.blocking._scope
+        with scope.engine.database.read() as tx:
+            return _view(chat.user_id, tx, scope.require(scope.find(tx)))
+
+    return await in_thread(read)
 
 
 @routes.delete("/{conversation_id}", status_code=204)
 async def forget_conversation(chat: TheChat, once: TheOnce) -> None:
     """Erases it, its copies in forks, and all that was derived from it."""
     if not (once.done or await chat.forget()):
-        raise NotFound(f"User {chat.user_id!r} has no conversation {chat.id!r}.")
+        raise no_conversation(chat)
 
 
 @routes.post("/{conversation_id}/fork", status_code=201)
-async def fork(
+async def fork_conversation(
     caller: TheCaller, chat: TheChat, once: TheOnce, body: Fork | None = None
 ) -> Conversation:
     """A new conversation with the log and the state up to a message."""
@@ -160,7 +165,7 @@ async def fork(
 
 
 @routes.post("/{conversation_id}/handoff")
-async def handoff(chat: TheChat, body: Handoff, once: TheOnce) -> Conversation:
+async def hand_off_conversation(chat: TheChat, body: Handoff, once: TheOnce) -> Conversation:
     """Gives it to another agent, with its own prompt."""
     if not once.done:
         await require(chat)
@@ -171,7 +176,9 @@ async def handoff(chat: TheChat, body: Handoff, once: TheOnce) -> Conversation:
 
 
 @routes.post("/{conversation_id}/refresh")
-async def refresh(chat: TheChat, once: TheOnce, body: Refresh | None = None) -> Conversation:
+async def refresh_conversation(
+    chat: TheChat, once: TheOnce, body: Refresh | None = None
+) -> Conversation:
     """Renews the briefing, and with `system` the prompt."""
     body = body or Refresh()
     if not once.done:
@@ -181,21 +188,14 @@ async def refresh(chat: TheChat, once: TheOnce, body: Refresh | None = None) -> 
 
 
 @routes.post("/{conversation_id}/end")
-async def end(chat: TheChat, once: TheOnce, body: End | None = None) -> Conversation:
+async def end_conversation(chat: TheChat, once: TheOnce, body: End | None = None) -> Conversation:
     """Marks it ended, which starts learning. Writing reopens it."""
     if not once.done:
         await chat.end(wait=(body or End()).wait)
     return await get_conversation(chat)
 
 
-def _described(chats: Iterable[AsyncConversation]) -> list[Conversation]:
-    """Those that exist."""
-    described = []
-    for scope in (each.blocking._scope for each in chats):
-        with scope.engine.database.read() as tx:
-            if row := scope.find(tx):
-                info = read_info(tx, row, scope.user.name)
-                retain = info.retain.total_seconds() if info.retain else info.retain
-                title = browsing.title(tx, row)
-                described.append(view_of(info, Conversation, title=title, retain=retain))
-    return described
+def _view(user: str, tx: Transaction, row: Row) -> Conversation:
+    info = read_info(tx, row, user)
+    retain = info.retain.total_seconds() if info.retain else info.retain
+    return view_of(info, Conversation, title=browsing.title(tx, row), retain=retain)

@@ -44,7 +44,7 @@ async def list_messages(
 
 
 @routes.post("", status_code=201)
-async def append(
+async def append_messages(
     caller: TheCaller, chat: TheChat, body: NewMessages, once: TheOnce
 ) -> Page[Message]:
     """Stores the messages, all or none. It never waits for a turn."""
@@ -64,7 +64,7 @@ async def get_message(chat: TheChat, message_id: Id) -> Message:
 
 
 @routes.patch("/{message_id}")
-async def amend(chat: TheChat, message_id: Id, body: Amendment, once: TheOnce) -> Message:
+async def amend_message(chat: TheChat, message_id: Id, body: Amendment, once: TheOnce) -> Message:
     """Corrects a message, such as a reply that was heard only in part."""
     if once.done:
         return await get_message(chat, message_id)
@@ -72,7 +72,7 @@ async def amend(chat: TheChat, message_id: Id, body: Amendment, once: TheOnce) -
 
 
 @routes.post("/{message_id}/retract", status_code=204)
-async def retract(chat: TheChat, message_id: Id, once: TheOnce) -> None:
+async def retract_message(chat: TheChat, message_id: Id, once: TheOnce) -> None:
     """Hides a message from reading, contexts and recall, without erasing it."""
     if not once.done:
         await chat.retract(message_id)

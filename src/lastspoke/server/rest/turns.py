@@ -67,13 +67,14 @@ class Turn:
 
 @dataclass(frozen=True)
 class ListedTurn:
-    """It wrote from `first_seq` on. Without an `answer_seq`, it is unfinished."""
+    """It wrote from `first_seq` to `last_seq`. Without an `answer_seq`, it is unfinished."""
 
     number: int
     key: str | None
     started_at: datetime
     input_seqs: list[int]
     first_seq: int
+    last_seq: int | None
     answer_seq: int | None
 
 
@@ -92,21 +93,21 @@ class NewTurn(Leased):
     context: ContextOptions | None = Field(default_factory=ContextOptions)
 
 
-class Holding(Leased):
+class TurnHolder(Leased):
     holder: str = Field(pattern="^[0-9a-f]{16}$")
 
 
-class Writing(Holding):
+class Writing(TurnHolder):
     state: dict[str, Any] | None = None
     """Fields of the state to set, in the same transaction."""
 
 
-class Addition(Writing):
+class TurnMessages(Writing):
     messages: list[MessageLike] = Field(min_length=1)
     context: ContextOptions | None = Field(default_factory=ContextOptions)
 
 
-class Reply(Writing):
+class TurnReply(Writing):
     message: str | MessageLike
 
 
@@ -143,7 +144,7 @@ async def begin_turn(
 
 @routes.post("/{number}/messages")
 async def add_to_turn(
-    caller: TheCaller, chat: TheChat, number: Number, body: Addition, once: TheOnce
+    caller: TheCaller, chat: TheChat, number: Number, body: TurnMessages, once: TheOnce
 ) -> Turn:
     """Stores tool calls, their results or words said on the way, and gives the next context."""
     messages = once.named(read_messages(body.messages, caller.service.engine.limits))
@@ -155,7 +156,7 @@ async def add_to_turn(
 
 
 @routes.post("/{number}/reply")
-async def reply(caller: TheCaller, chat: TheChat, number: Number, body: Reply) -> Turn:
+async def reply_to_turn(caller: TheCaller, chat: TheChat, number: Number, body: TurnReply) -> Turn:
     """Stores the answer, finishes the turn and frees the conversation. A retry is harmless."""
     async with await _again(caller, chat, number, body) as turn:
         if not turn.finished:
@@ -169,14 +170,14 @@ async def reply(caller: TheCaller, chat: TheChat, number: Number, body: Reply) -
 
 
 @routes.post("/{number}/renew")
-async def renew(caller: TheCaller, chat: TheChat, number: Number, body: Holding) -> Turn:
+async def renew_turn(caller: TheCaller, chat: TheChat, number: Number, body: TurnHolder) -> Turn:
     """Extends the lease."""
     async with await _again(caller, chat, number, body) as turn:
         return await _paused(turn, None)
 
 
 @routes.post("/{number}/release", status_code=204)
-async def release(caller: TheCaller, chat: TheChat, number: Number, body: Holding) -> None:
+async def release_turn(caller: TheCaller, chat: TheChat, number: Number, body: TurnHolder) -> None:
     """Frees the conversation without an answer. The same key resumes the turn."""
     async with await _again(caller, chat, number, body) as turn:
         await in_thread(turn.blocking._held.leave)
@@ -190,7 +191,9 @@ class _HeldTurn(blocking.Turn):
             self._holder.pause()
 
 
-async def _again(caller: Caller, chat: AsyncConversation, number: int, body: Holding) -> AsyncTurn:
+async def _again(
+    caller: Caller, chat: AsyncConversation, number: int, body: TurnHolder
+) -> AsyncTurn:
     await require(chat)
     if isinstance(body, Writing) and body.state is not None:
         chat = typed(caller, chat)

@@ -119,7 +119,7 @@ async def list_notes(user: TheUser, history: bool = False) -> Page[Note]:
 
 
 @routes.post("/{user_id}/notes", status_code=201)
-async def remember(caller: TheCaller, user: TheUser, body: NewText, once: TheOnce) -> Note:
+async def create_note(caller: TheCaller, user: TheUser, body: NewText, once: TheOnce) -> Note:
     """Given the words of a current note, it returns that one."""
     if not once.done:
         return await user.remember(body.text)

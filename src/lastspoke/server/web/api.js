@@ -10,6 +10,8 @@ export const credential = {
 
 /** A template tag that escapes each id. */
 export function path(strings, ...ids) {
+  // The browser would tidy it away, and so reach what holds it.
+  if (ids.some((id) => id === "." || id === "..")) throw new Error("No URL can name that id.");
   return String.raw(strings, ...ids.map(encodeURIComponent));
 }
 
@@ -44,6 +46,11 @@ export async function send(method, address, body) {
 
 export function get(address, values = {}) {
   return send("GET", [address, query(values)].filter(Boolean).join("?"));
+}
+
+export async function isAccepted(secret) {
+  const headers = { Authorization: `Bearer ${secret}` };
+  return /^[!-~]+$/.test(secret) && (await fetch("v1/me", { headers })).status !== 401;
 }
 
 export function randomId() {

@@ -5,6 +5,9 @@ import { Connection } from "./connection.js";
 import { button, fill, form, h, loadInto, paged, sidebar, when } from "./dom.js";
 import { go, link, note, redraw } from "./place.js";
 
+// What each user had typed when the view was last drawn anew, as after signing in again.
+const typed = new Map();
+
 export function showChat(view, me, place, signal) {
   return new Chat(me, place, signal).show(view);
 }
@@ -36,6 +39,9 @@ class Chat {
 
   async show(view) {
     this.stop.hidden = true;
+    const who = this.me.user ?? this.user;
+    this.input.value = typed.get(who) ?? "";
+    this.signal.addEventListener("abort", () => typed.set(who, this.input.value));
     this.input.disabled = !this.me.can_answer;
     this.input.placeholder = this.me.can_answer
       ? "Write a message"
@@ -139,7 +145,7 @@ class Chat {
   }
 
   press(event) {
-    if (event.key === "Escape" && this.connection?.pending) this.interrupt();
+    if (event.key === "Escape" && !this.stop.hidden) this.interrupt();
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
     this.send();
@@ -174,6 +180,7 @@ class Chat {
       if (this.last.id === this.connection.pending?.id) this.sending = null;
       if (first) this.showList();
     }
+    if (event.type === "conversation" || event.type === "busy") this.busy = event.busy;
     if (event.type === "error" && event.id) this.problem = event.error.message;
     if (event.type === "lost" || event.type === "ready") this.offline = event.type === "lost";
     if (this.sending && !this.connection.pending) {
@@ -185,7 +192,7 @@ class Chat {
 
   /** Draws all that follows from whether an answer is awaited. */
   settle() {
-    const { pending } = this.connection;
+    const pending = this.connection.pending ?? this.busy; // busy with a message from elsewhere
     const awaited = pending && (this.sending || this.last?.role !== "assistant");
     this.draft = awaited && !this.offline ? bubble("assistant.draft", "") : null;
     const welcome =

@@ -125,7 +125,7 @@ class Conversation {
 
   turnOf(seq) {
     const turn = this.turns.findLast((each) => each.first_seq <= seq);
-    return turn && seq <= (turn.answer_seq ?? Infinity) ? turn : undefined;
+    return turn && seq <= turn.last_seq ? turn : undefined;
   }
 
   drawLog() {
@@ -217,7 +217,12 @@ class Conversation {
   open(title, turn, load) {
     this.mark(turn);
     fill(this.heading, title);
-    return loadInto(this.pane, load);
+    const loading = loadInto(this.pane, load);
+    // On a narrow screen it lies below the transcript. The first time, nobody has asked for it.
+    if (this.opened)
+      loading.then(() => this.heading.parentElement.scrollIntoView({ block: "nearest" }));
+    this.opened = true;
+    return loading;
   }
 
   select(turn) {

@@ -1,6 +1,6 @@
 // Signs in, and draws the view that the address names.
 
-import { credential, get, randomId, send } from "./api.js";
+import { credential, get, isAccepted, randomId, send } from "./api.js";
 import { showChat } from "./chat.js";
 import { button, fill, form, h, report, reporting } from "./dom.js";
 import { showInspector } from "./inspector.js";
@@ -46,9 +46,12 @@ async function draw() {
     ),
     button("Sign out", signOut, ".quiet"),
   );
-  const returning = view.hasChildNodes();
+  const [returning, { name }] = [view.hasChildNodes(), document.activeElement];
   await (inspecting ? showInspector : showChat)(view, me, place, signal);
-  if (returning && document.activeElement === document.body) view.querySelector("main")?.focus();
+  if (!returning || document.activeElement !== document.body) return;
+  // The field that led here keeps the focus, so that a menu can be stepped through.
+  const again = [...view.querySelectorAll("aside [name]")].find((each) => each.name === name);
+  (again?.checkVisibility() ? again : view.querySelector("main"))?.focus();
 }
 
 /** A link may carry a sign-in code or a user's token. Neither may stay in the address. */
@@ -56,9 +59,11 @@ async function takeLink() {
   const given = new URLSearchParams(location.hash.slice(1));
   if (!given.has("sign-in") && !given.has("token")) return;
   note("");
-  credential.set(
-    given.get("token") ?? (await send("POST", "sign-in", { code: given.get("sign-in") })).key,
-  );
+  const secret =
+    given.get("token") ?? (await send("POST", "sign-in", { code: given.get("sign-in") })).key;
+  // A bad link must not cost the key that is stored, which may be its only copy.
+  if (!(await isAccepted(secret))) throw new Error("That link is wrong, or has expired.");
+  credential.set(secret);
   me = null;
 }
 
@@ -93,7 +98,13 @@ async function showSignIn() {
         h("label", {}, "API key or user token", secret),
         h("button.primary", {}, "Sign in"),
         guests && button("Chat as a guest", () => signIn(guestToken())),
-        h("p.muted", {}, "To make a key, run ", h("code", {}, "lastspoke keys create"), "."),
+        h(
+          "p.muted",
+          {},
+          "If you run this server, make a key with ",
+          h("code", {}, "lastspoke keys create"),
+          ".",
+        ),
       ),
     ),
   );

@@ -1,0 +1,71 @@
+"""Stores what is new in a request, holds its turn, and makes the messages for the upstream."""
+
+from contextlib import AsyncExitStack, suppress
+
+from lastspoke.aio.bridge import in_thread
+from lastspoke.aio.turn import AsyncTurn
+from lastspoke.context.context import Context
+from lastspoke.conversation import Conversation
+from lastspoke.engine import fronting, writing
+from lastspoke.engine.entering import Attempt
+from lastspoke.engine.options import Options
+from lastspoke.errors import BudgetTooSmall
+from lastspoke.messages.parts import Json
+from lastspoke.server.proxy.placing import Placed
+from lastspoke.server.proxy.sent import Sent
+from lastspoke.store import conversations
+from lastspoke.store.conversations import Row
+from lastspoke.store.dialect import Transaction
+from lastspoke.turn import Turn
+
+WAIT, _LEASE = 30, 15
+_NOT_THE_CLIENTS = ("examples", "summary", "handoff")
+
+
+class Moved(Exception):
+    """The log has grown since the request was placed in it."""
+
+
+async def enter(placed: Placed, sent: Sent, cleanup: AsyncExitStack, *, named: bool) -> AsyncTurn:
+    """The last new user message begins a turn. With none, an unfinished turn goes on."""
+    asked = [at for at, each in enumerate(placed.new) if each.message.role == "user"]
+    resuming = placed.resumable and not asked
+    at = asked[-1] if asked else 0 if resuming else len(placed.new)
+    end = at + 1 if asked else at
+
+    def first(tx: Transaction, row: Row) -> None:
+        if row.last_seq != placed.last_seq:
+            raise Moved
+        if placed.gone:
+            row.last_seq += placed.gone
+            conversations.save(tx, row)
+        if sent.system or not named:
+            fronting.set_system(tx, row, sent.system)
+        writing.append(tx, row, placed.new[:at], learn=True)
+
+    input = None if resuming else placed.new[at:end]
+    attempt = Attempt(input, None, WAIT, _LEASE, preempt=False, first=first)
+    scope = Conversation(placed.scope).with_defaults(system=sent.system)._scope
+    turn = await cleanup.enter_async_context(AsyncTurn(Turn(scope, attempt)))
+    if turn.finished:
+        raise Moved
+    if placed.new[end:]:
+        await in_thread(turn.blocking._held.append, placed.new[end:])
+    return turn
+
+
+def messages_for(turn: Turn, sent: Sent, *, own_history: bool) -> list[Json]:
+    """A client that keeps its own history is never cut short, and none is refused for its size."""
+    limits = turn._engine.limits
+
+    def context(budget: int | None, extra: list[str], tools: list[Json] | None) -> Context:
+        options = Options.read(limits, None, extra, tools, budget, None, "input")
+        return Context(turn._held.draft(options._replace(as_branch=True)), limits)
+
+    if own_history:
+        memory = context(sent.ample_budget, [], None)
+        if not any(piece.layer in _NOT_THE_CLIENTS for piece in memory._draft.pieces):
+            return sent.with_memory(memory)
+    with suppress(BudgetTooSmall):
+        return sent.rendered(context(None, sent.asides, sent.tools))
+    return sent.rendered(context(sent.ample_budget, sent.asides, sent.tools))
