@@ -12,7 +12,7 @@ from lastspoke.context.explanation import Explanation, explain
 from lastspoke.context.piece import DIALOGUE, message_piece, to_messages
 from lastspoke.context.repair import is_empty, to_request
 from lastspoke.errors import InvalidInput
-from lastspoke.formats import anthropic, gemini, openai_chat, responses
+from lastspoke.formats import anthropic, gemini, openai_chat, responses, ultravox
 from lastspoke.formats.common import Request, sendable
 from lastspoke.formats.read import MessageLike, read_messages
 from lastspoke.limits import Limits, check_optional_count, check_type
@@ -135,6 +135,14 @@ class Context:
     def to_gemini(self) -> dict[str, Any]:
         """Keyword arguments for `client.models.generate_content`."""
         return self._render(gemini.render)
+
+    def to_ultravox(self) -> dict[str, Any]:
+        """`systemPrompt` and `initialMessages`, for the body that creates an Ultravox call."""
+        # A call may open or go on with either side, so it needs no cue made up for the user.
+        pieces = self._draft.repaired.pieces
+        said = [each for each in pieces if (each.layer, each.message.role) != ("repair", "user")]
+        rendered: dict[str, Any] = sendable(ultravox.render(to_request(said, ())))
+        return rendered
 
     def _render(self, render: Callable[[Request], dict[str, Any]]) -> dict[str, Any]:
         request = to_request(self._draft.repaired.pieces, self._draft.budget.tools)
