@@ -23,6 +23,7 @@ class Limits:
     message_bytes: int = 8 * 1024 * 1024
     state_bytes: int = 1024 * 1024
     json_depth: int = 64
+    zip_bytes: int = 2 * 1024**3
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -171,6 +171,10 @@ def _read_content(content: object, *, unknown: str | None = None) -> list[Part]:
     return common.glue_texts(parts) if any(block.get("citations") for block in blocks) else parts
 
 
+def is_known_block(kind: str) -> bool:
+    return kind in _BLOCKS or kind == "tool_result" or anthropic.is_opaque(kind)
+
+
 def _read_block(block: Json, unknown: str | None) -> Part:
     kind = need(block, "type", "A content part")
     if kind in _BLOCKS:

@@ -1,0 +1,47 @@
+"""What the voice platforms share: who called, and what makes a call a transcript."""
+
+import re
+from collections.abc import Iterable
+
+from lastspoke.messages.message import Message
+from lastspoke.transcripts.names import plain_name
+from lastspoke.transcripts.transcript import Transcript, label, without_memory
+
+_WORDS = """anonymous restricted blocked unknown unavailable private privatenumber withheld hidden
+            unknowncaller nocallerid outofarea null none undefined na"""
+# Carriers also send the first five as they are spelled on a keypad.
+_SPELLED = ("266696687", "7378742833", "2562533", "8656696", "86282452253")
+_WITHHELD = {"", *_WORDS.split(), *_SPELLED, *(f"1{each}" for each in _SPELLED)}
+_ADDRESS = re.compile(r"(?:sips?|tel|whatsapp):([^@;>]*)(@[^;>]*)?", re.IGNORECASE)
+_SHORTEST_NUMBER = 7
+
+
+def caller_id(given: object) -> str | None:
+    """The same for a number however it is written. None if it does not tell callers apart."""
+    text = label(given) or ""
+    address = _ADDRESS.search(text)
+    name, host = (address[1], address[2] or "") if address else (text, "")
+    number = re.sub(r"[\s().-]", "", name)
+    if is_withheld(name):
+        return None
+    if re.fullmatch(rf"\+?[0-9]{{{_SHORTEST_NUMBER},}}", number):
+        return number
+    # Any other word may be a carrier's for "withheld". A SIP account is known by its host.
+    return name + host if host and "anonymous" not in host.lower() else None
+
+
+def is_withheld(name: str) -> bool:
+    return plain_name(name).lstrip("0") in _WITHHELD
+
+
+def call(vendor: str, id: object, caller: str | None, messages: Iterable[Message]) -> Transcript:
+    """Leaves out the agent's prompt, into which the platform has filled what we told it."""
+    said = [without_memory(each) for each in messages if each.role != "system"]
+    return Transcript(vendor, said, label(id), caller, final=True)
+
+
+def user_of(transcript: Transcript) -> str | None:
+    """A call with no caller id has a user of its own, so that no two such callers share one."""
+    if transcript.user is None and transcript.final and transcript.id:
+        return f"anonymous-{transcript.id}"
+    return transcript.user

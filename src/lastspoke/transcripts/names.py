@@ -1,0 +1,88 @@
+"""What people call the roles, and the fields of a message."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Literal
+
+from lastspoke.errors import InvalidInput
+
+_ROLES = {
+    "user": "user human customer caller client visitor guest prompter you me inbound incoming",
+    "assistant": """assistant agent ai bot chatbot aiassistant gpt chatgpt claude gemini bard bing
+                    model operator support outbound outgoing""",
+    "system": "system developer",
+    "tool": "tool function observation functionresponse toolresult toolresponse",
+    "call": "functioncall toolcall",  # ShareGPT's, whose text is the call as JSON
+}
+_ROLE_OF = {name: role for role, names in _ROLES.items() for name in names.split()}
+
+# The likeliest first.
+FIELDS = {
+    "role": """role messagerole speakerrole senderrole authorrole sendertype authortype speaker
+               sender author from who direction messagetype type""",
+    "text": "content text messagetext messagecontent messagebody message body utterance msg value",
+    "conversation": """conversationid sessionid threadid chatid callid dialogueid dialogid convid
+                       ticketid conversation session thread chat""",
+    "user": "userid customerid user customer username",
+    "time": """createdat timestamp sentat datetime createtime createdtime createdon insertedat
+               createdatutc timestamputc timeutc created sent ts time""",
+    "date": "date createddate messagedate",
+    "id": "messageid msgid id",
+    "seq": "seq sequence position turn turnindex messageindex",
+    "name": "name",
+    "tool_calls": "toolcalls",
+    "tool_call_id": "toolcallid",
+    "interrupted": "interrupted",
+}
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    """The same for `Created At`, `created_at` and `createdAt`."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def find_role(name: str, given: Mapping[str, str]) -> str | None:
+    plain = plain_name(name)
+    theirs = (role for each, role in given.items() if plain_name(each) == plain)
+    return next(theirs, None) or _ROLE_OF.get(plain)
+
+
+def need_role(name: str | None, given: Mapping[str, str]) -> str:
+    if name is None:
+        raise InvalidInput("A message has no role.")
+    if (role := find_role(name, given)) is None:
+        raise unknown_role(name)
+    return role
+
+
+def side_of(name: object) -> Literal["user", "assistant"]:
+    """For formats that have only these two."""
+    role = find_role(str(name), {})
+    if role not in ("user", "assistant"):
+        raise InvalidInput(f"Unknown role {name!r:.40}.")
+    return "user" if role == "user" else "assistant"
+
+
+def unknown_role(name: str) -> InvalidInput:
+    return InvalidInput(
+        f"Unknown role {name!r:.40}. Say who that is with --role NAME=user or "
+        "--role NAME=assistant (roles= in Python)."
+    )
+
+
+def find_fields(columns: Iterable[str], given: Mapping[str, str]) -> Mapping[str, str]:
+    """The column that holds each field. One that was given for a field is used for no other."""
+    return _find_fields(tuple(columns), tuple(given.items()))
+
+
+@lru_cache(maxsize=256)
+def _find_fields(columns: tuple[str, ...], given: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    free = {plain_name(column): column for column in reversed(columns)}
+    found = {field: free.pop(plain) for field, name in given if (plain := plain_name(name)) in free}
+    for field, names in FIELDS.items():
+        if field not in found and (name := next((n for n in names.split() if n in free), None)):
+            found[field] = free[name]
+    return found

@@ -1,0 +1,123 @@
+"""Tells a JSON file's records apart, and has each read as what it is."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from lastspoke.errors import InvalidInput
+from lastspoke.messages.parts import Json
+from lastspoke.transcripts import chatgpt, claude, elevenlabs, lists, retell, ultravox, vapi
+from lastspoke.transcripts.json_values import Value
+from lastspoke.transcripts.options import Options
+from lastspoke.transcripts.rows import Rows
+from lastspoke.transcripts.times import Times
+from lastspoke.transcripts.transcript import Found, Reading, Skip, Transcript, attempt, tidy
+
+
+class Shape(NamedTuple):
+    fits: Callable[[Json], bool]
+    read: Callable[[Json], Reading]
+
+
+_SHAPES = {
+    "chatgpt_export": Shape(chatgpt.fits, chatgpt.read),
+    "claude_export": Shape(claude.fits, claude.read),
+    "elevenlabs": Shape(elevenlabs.fits, elevenlabs.read),
+    "vapi": Shape(vapi.fits, vapi.read),
+    "retell": Shape(retell.fits, retell.read),
+    "ultravox": Shape(ultravox.fits, ultravox.read),
+}
+# Where an API's page or a webhook's log keeps the records.
+_WRAPPERS = ("conversations", "calls", "chats", "data", "results", "items", "body", "payload")
+
+
+def read_call(vendor: str, payload: Json) -> Transcript | None:
+    """A webhook's body. None for an event with no dialogue, or a call that has not ended.
+
+    For Ultravox, put all the call's messages under "results", beside "call".
+    """
+    reading = tidy(_SHAPES[vendor].read(payload))
+    if isinstance(reading, Transcript) and reading.id is None:
+        raise InvalidInput("The event names no call.")
+    return reading if isinstance(reading, Transcript) else None
+
+
+def read_records(values: Iterable[Value], options: Options) -> Iterator[Found]:
+    times, exported = Times(options.day_first), options.format == "lastspoke"
+    with Rows(options, times) as rows:
+        for position, value, array in ultravox.join_pages(values):
+            exported = exported or (isinstance(value, dict) and value.get("format") == "lastspoke")
+            if isinstance(value, InvalidInput):
+                rows.lose(position)
+                yield Found(position, value)
+            elif exported:
+                yield Found(position, value if isinstance(value, dict) else _unknown(value))
+            elif _is_message(value, options):
+                rows.add(position, value, array)
+            else:
+                for found in _read(position, value, options, times):
+                    if isinstance(found.item, InvalidInput):
+                        rows.lose(position)
+                    yield found
+        yield from rows.transcripts()
+
+
+def _is_message(value: Any, options: Options) -> bool:
+    return (
+        isinstance(value, dict)
+        and options.format not in _SHAPES
+        and not any(shape.fits(value) for shape in _SHAPES.values())
+        and not lists.holds_messages(value, options)
+        and lists.is_message(value, options)
+    )
+
+
+def _read(position: str, value: Any, options: Options, times: Times) -> Iterator[Found]:
+    if isinstance(value, list):
+        if not value or any(_is_message(each, options) for each in value):
+            yield from _read_list(position, {"messages": value}, options, times)
+        else:
+            for number, each in enumerate(value, 1):
+                where = f"{position}, item {number}"
+                yield from _read(where, each if isinstance(each, dict) else None, options, times)
+    elif not isinstance(value, dict):
+        yield Found(position, _unknown(value))
+    elif shape := _shape_of(value, options):
+        yield attempt(position, shape.read, value)
+    elif options.format not in _SHAPES and lists.holds_messages(value, options):
+        yield from _read_list(position, value, options, times)
+    elif key := next((k for k in _WRAPPERS if isinstance(value.get(k), list | dict)), None):
+        yield from _read(position, value[key], options, times)
+    elif options.format in _SHAPES:  # it lacks that format's marks, but may have its dialogue
+        found = attempt(position, _SHAPES[options.format].read, value)
+        yield found._replace(item=_unknown(value)) if isinstance(found.item, Skip) else found
+    else:
+        yield Found(position, _unknown(value))
+
+
+def _read_list(position: str, record: Json, options: Options, times: Times) -> Iterator[Found]:
+    """It is a table in a wrapper if its messages name more than one conversation or user."""
+    items = lists.items_of(record, options) or []
+    with Rows(options, times) as rows:
+        if all(isinstance(each, dict) for each in items) and (
+            len(set(map(rows.conversation_of, items)) - {None}) > 1
+            or len(set(rows.users_of(items)) - {None}) > 1
+        ):
+            for number, each in enumerate(items, 1):
+                rows.add(f"{position}, message {number}", each)
+            yield from rows.transcripts()
+        else:
+            yield attempt(position, lists.read_record, record, options, times)
+
+
+def _shape_of(record: Json, options: Options) -> Shape | None:
+    allowed = (shape for name, shape in _SHAPES.items() if options.format in (None, name))
+    return next((shape for shape in allowed if shape.fits(record)), None)
+
+
+def _unknown(value: Any) -> InvalidInput:
+    if not isinstance(value, dict):
+        return InvalidInput("A record must be a JSON object.")
+    return InvalidInput(
+        f"This is no known kind of conversation or message. Its keys are {list(value)!r:.200}. "
+        "For messages, name the keys with --column role=KEY --column text=KEY (columns= in Python)."
+    )

@@ -1,0 +1,118 @@
+"""A plain transcript: `User: ...` and `Agent: ...`, with or without times."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import IO, NamedTuple, cast
+
+from lastspoke.errors import InvalidInput
+from lastspoke.messages.message import Message, Role, say
+from lastspoke.transcripts.names import find_role, plain_name, unknown_role
+from lastspoke.transcripts.options import Options
+from lastspoke.transcripts.times import Times
+from lastspoke.transcripts.transcript import Found, Transcript, tidy, without_memory
+
+_LABEL = re.compile(
+    r"""[\s>*_#-]{0,12}
+        (?: [\[(] (?P<before> [^\])]{1,60}) [\])] | (?P<bare> \d[\d\s/.,:)TZ+-]{1,40} (?:[AP]M)?) )?
+        [\s*_-]{0,6}
+        (?P<name> [^\W\d_][\w .'-]{0,30}?) (?:\ said)? [\s*_]{0,4}
+        (?: [\[(] (?P<after> [^\])]{1,60}) [\])] )?
+        [\s*_]{0,4} [:\uff1a] (?!//) (?:\*\*|__)? \s* (?P<text> .*)""",
+    re.VERBOSE,
+)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_RULE = re.compile(r"\n\s*(?:-{3,}|={3,}|\*{3,})\Z")
+# These also begin lines of ordinary speech, as in "Model: X200".
+_DOUBTFUL = {"model", "me", "you", "client", "support", "guest", "operator", "developer"}
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+    label: re.Match[str] | None
+
+
+def is_transcript(head: str, options: Options) -> bool:
+    return bool(_speakers(_lines(head.split("\n")), options.roles))
+
+
+def read_transcript(text: IO[str], options: Options) -> Iterator[Found]:
+    """The whole file is one conversation. What is above the first speaker is its title."""
+    lines, times = _lines(text), Times(options.day_first)
+    speakers = _speakers(lines, options.roles)
+    turns = _turns(lines, speakers)
+    if not turns:
+        raise InvalidInput("No line begins with a speaker, such as `User:` or `Agent:`.")
+    # With only one side known, the other's words would be taken for more of that side's.
+    if not {"user", "assistant"} <= {*speakers.values()}:
+        for line in lines[turns[0][0].number :]:
+            if line.label and plain_name(line.label["name"]) not in speakers:
+                yield Found(f"line {line.number}", unknown_role(line.label["name"]))
+                return
+    for line, _ in turns:
+        times.notice(_time(line))
+    messages = []
+    for line, message in turns:
+        try:
+            messages.append(replace(without_memory(message), created_at=times.read(_time(line))))
+        except InvalidInput as error:
+            yield Found(f"line {line.number}", error)
+            return
+    above = (line.text.strip("#= \t") for line in lines[: turns[0][0].number - 1])
+    title = next(filter(None, above), None)
+    yield Found(f"line {turns[0][0].number}", tidy(Transcript("text", messages, title=title)))
+
+
+def read_call(transcript: str) -> list[Message]:
+    """A voice platform's flat copy."""
+    lines = _lines(transcript.splitlines())
+    return [message for _, message in _turns(lines, _speakers(lines, {}))]
+
+
+def _lines(texts: Iterable[str]) -> list[_Line]:
+    lines = []
+    for number, text in enumerate(texts, 1):
+        text = _COLOUR.sub("", text).rstrip()
+        lines.append(_Line(number, text, _LABEL.match(text)))
+    # No speaker begins inside a block of code, unless the block holds the transcript.
+    fences = [line.number for line in lines if line.text.lstrip().startswith("```")]
+    first = next((line.number for line in lines if line.label), 0)
+    for start, end in zip(fences[::2], fences[1::2], strict=False):
+        if start > first:
+            lines[start:end] = [line._replace(label=None) for line in lines[start:end]]
+        else:
+            lines[start - 1], lines[end - 1] = _Line(start, "", None), _Line(end, "", None)
+    return lines
+
+
+def _speakers(lines: list[_Line], given: Mapping[str, str]) -> dict[str, Role]:
+    names = {plain_name(line.label["name"]) for line in lines if line.label}
+    roles = {name: find_role(name, given) for name in names}
+    doubtful = _DOUBTFUL - set(map(plain_name, given))
+    sure = {role for name, role in roles.items() if name not in doubtful}
+    return {
+        name: cast(Role, role)
+        for name, role in roles.items()
+        if role in ("user", "assistant", "system") and not (name in doubtful and role in sure)
+    }
+
+
+def _turns(lines: list[_Line], speakers: Mapping[str, Role]) -> list[tuple[_Line, Message]]:
+    turns: list[tuple[_Line, Role, list[str]]] = []
+    for line in lines:
+        if line.label and (role := speakers.get(plain_name(line.label["name"]))):
+            turns.append((line, role, [line.label["text"]]))
+        elif turns:
+            turns[-1][2].append(line.text)
+    return [
+        (line, say(role, _RULE.sub("", "\n".join(said).strip()).strip()))
+        for line, role, said in turns
+    ]
+
+
+def _time(line: _Line) -> str | None:
+    """Brackets may hold a name instead, and a bare number may count the lines."""
+    assert line.label
+    stamps = (each.strip(" -,") for each in line.label.group("before", "bare", "after") if each)
+    return next((each for each in stamps if re.search(r"\d{4}|\d[/.-]\d+[/.-]\d", each)), None)

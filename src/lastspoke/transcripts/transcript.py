@@ -1,0 +1,121 @@
+"""What reading a file gives, and what the readers build it with."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, NamedTuple, TypeAlias
+
+from lastspoke.errors import InvalidInput
+from lastspoke.formats.common import as_text
+from lastspoke.messages.blocks import without_blocks
+from lastspoke.messages.message import Message
+from lastspoke.messages.parts import Json, Part, Text, ToolCall, ToolResult
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """One conversation. A `final` one cannot grow, so it is stored once whatever a copy says."""
+
+    format: str
+    messages: Sequence[Message]
+    id: str | None = None
+    user: str | None = None
+    title: str | None = None
+    final: bool = False
+
+
+class Skip(StrEnum):
+    """Why something is left out. None of these is an error."""
+
+    REPEAT = "repeat"
+    NO_DIALOGUE = "no_dialogue"
+    UNFINISHED_CALL = "unfinished_call"
+    FORGOTTEN = "forgotten"
+    OTHER_PROFILE = "other_profile"
+    OTHER_STATE = "other_state"
+    NO_SOURCE = "no_source"
+
+
+Reading: TypeAlias = Transcript | Skip
+
+
+class Found(NamedTuple):
+    """A dict is a line of lastspoke's own export."""
+
+    position: str
+    item: Reading | InvalidInput | Json
+
+
+def attempt(position: str, read: Callable[..., Reading], *arguments: Any) -> Found:
+    """A broken record costs only itself."""
+    try:
+        reading = read(*arguments)
+        return Found(position, tidy(reading))
+    except InvalidInput as error:
+        return Found(position, error)
+
+
+def tidy(reading: Reading) -> Reading:
+    """Drops blank messages, and dates each undated one by its neighbour."""
+    if isinstance(reading, Skip):
+        return reading
+    messages = [each for each in reading.messages if not all(map(_is_blank, each.parts))]
+    if not any(each.role in ("user", "assistant") and each.text.strip() for each in messages):
+        return Skip.NO_DIALOGUE
+    time = next((each.created_at for each in messages if each.created_at), None)
+    for at, message in enumerate(messages):
+        time = message.created_at or time
+        if time and not message.created_at:
+            messages[at] = replace(message, created_at=time)
+    return replace(reading, messages=messages)
+
+
+def _is_blank(part: Part) -> bool:
+    return isinstance(part, Text) and not part.text.strip()
+
+
+def without_memory(message: Message) -> Message:
+    """A logged request holds our briefing and recall, which forgetting could not find there."""
+    parts = tuple(
+        replace(part, text=text.strip())
+        if isinstance(part, Text | ToolResult) and (text := without_blocks(part.text)) != part.text
+        else part
+        for part in message.parts
+    )
+    return message if parts == message.parts else replace(message, parts=parts, raw=None)
+
+
+def stamp(messages: Iterable[Message], id: str | None, time: datetime | None) -> list[Message]:
+    """Gives the messages that one record became its time, and ids made from its id."""
+    return [
+        replace(each, id=(f"{id}#{n}" if n > 1 else id) if id else "", created_at=time)
+        for n, each in enumerate(messages, 1)
+    ]
+
+
+def inside(data: object, *keys: str) -> Json:
+    """The object at a path. It is empty if any step is absent, null or something else."""
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data if isinstance(data, dict) else {}
+
+
+def words(value: object) -> str:
+    return "" if value is None else as_text(value)
+
+
+def label(value: object) -> str | None:
+    """An id or a name, which a table may hold as a number."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).strip() or None if isinstance(value, str | int) else None
+
+
+def tool_call(id: object, name: object, arguments: object) -> ToolCall:
+    return ToolCall(label(id) or "", label(name) or "unknown", words(arguments) or "{}")
+
+
+def tool_result(id: object, name: object, value: object, *, failed: object = False) -> Message:
+    result = ToolResult(label(id) or "", words(value), name=label(name), is_error=bool(failed))
+    return Message("tool", (result,))
