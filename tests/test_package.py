@@ -21,6 +21,7 @@ EXPORTS = """
     Model Note Notebook OpenAIModel Profile ProfileVersion Reflection ReflectionRecord
     ScriptedModel Spending Status Usage is_overflow
     Agent Checkpoint Hidden Hooks StateVersion Step StepKey Tool Transitions UnfinishedTurn
+    BrokenRecord ImportReport
 """
 
 

@@ -48,6 +48,7 @@ from lastspoke.models.openai import OpenAIModel
 from lastspoke.notebook import Notebook
 from lastspoke.recall.hit import Hit
 from lastspoke.state.marks import Hidden, Transitions
+from lastspoke.transfer.report import BrokenRecord, ImportReport
 from lastspoke.turn import Turn
 from lastspoke.user import User
 
@@ -61,6 +62,7 @@ __all__ = [
     "AsyncNotebook",
     "AsyncTurn",
     "AsyncUser",
+    "BrokenRecord",
     "BudgetTooSmall",
     "Checkpoint",
     "Citation",
@@ -77,6 +79,7 @@ __all__ = [
     "Hidden",
     "Hit",
     "Hooks",
+    "ImportReport",
     "InvalidInput",
     "LastspokeError",
     "Learning",

@@ -12,7 +12,7 @@ from lastspoke.engine.checkpoints import UnfinishedTurn
 from lastspoke.engine.engine import Engine
 from lastspoke.engine.pending import prepare_all
 from lastspoke.engine.redaction import Redactor
-from lastspoke.engine.scope import DEFAULT_BUDGET, Opening, Scope
+from lastspoke.engine.scope import DEFAULT_BUDGET, Opening, Scope, from_file
 from lastspoke.errors import InvalidInput
 from lastspoke.formats.read import MessageLike
 from lastspoke.learning.settings import Profile, Reflection, read_given, read_retain
@@ -38,6 +38,12 @@ from lastspoke.store import owners, work
 from lastspoke.store.address import open_dialect
 from lastspoke.store.database import Database
 from lastspoke.store.owners import OwnerKey
+from lastspoke.transcripts.opening import File
+from lastspoke.transcripts.options import Format, Options
+from lastspoke.transfer import exporting
+from lastspoke.transfer.exporting import ExportFormat
+from lastspoke.transfer.importing import Importer
+from lastspoke.transfer.report import ImportReport
 from lastspoke.user import User
 
 DEFAULT_URL = "lastspoke.db"
@@ -120,8 +126,8 @@ class Memory:
         *,
         user: str,
         system: str | Callable[[], str] | None = None,
-        examples: MessageLike | None = None,
-        history: MessageLike | None = None,
+        examples: MessageLike | os.PathLike[str] | None = None,
+        history: MessageLike | os.PathLike[str] | None = None,
         state: object = None,
         user_state: object = None,
         agent: str | None = None,
@@ -138,7 +144,7 @@ class Memory:
         learned from. `learn=False` keeps what this handle writes out of the profile, notes and
         recall. Its recall also searches the `notebooks` named. `retain` after its last write, it is
         forgotten. `state` and `user_state` are each a pydantic class, or a first instance. `agent`
-        names who has the conversation first.
+        names who has the conversation first. A `Path` as `examples` or `history` is read now.
         """
         limits = self._engine.limits
         metadata = check_json({} if metadata is None else metadata, "metadata", limits)
@@ -146,7 +152,7 @@ class Memory:
         if isinstance(notebooks, str) or not isinstance(notebooks, Iterable):
             raise InvalidInput("notebooks must be a list of names.")
         opening = Opening(
-            history=prepare_all(() if history is None else history, self._engine, learn=False),
+            history=prepare_all(from_file(history, limits), self._engine, learn=False),
             budget=check_count(budget, "budget", least=1),
             learn=check_type(learn, bool, "learn"),
             metadata=self._engine.redact.json(metadata),
@@ -201,6 +207,33 @@ class Memory:
         other._owns_engine = False
         self._engine.namespaces.open(other._namespace, own, parent=self._root)
         return other
+
+    def import_files(
+        self,
+        *files: File,
+        user: str | None = None,
+        format: Format | None = None,
+        learn: bool = False,
+        dry_run: bool = False,
+        columns: Mapping[str, str] | None = None,
+        roles: Mapping[str, str] | None = None,
+        day_first: bool | None = None,
+        encoding: str | None = None,
+    ) -> ImportReport:
+        """Stores what is new in transcripts or exports, given as paths or open files.
+
+        `user` overrides the files' own. Only `learn` has a model study them. What is broken is left
+        out and listed in the report, not raised. `columns` maps fields to a table's columns, and
+        `roles` maps speakers to roles.
+        """
+        limits = self._engine.limits
+        options = Options(limits, format, columns or {}, roles or {}, day_first, encoding)
+        importer = Importer(self._engine, self._namespace, user, learn=learn, dry_run=dry_run)
+        return importer.run(files, options)
+
+    def export(self, path: str | os.PathLike[str], *, format: ExportFormat | None = None) -> None:
+        """Writes all of this namespace's users and notebooks, as `User.export` does one user."""
+        exporting.to_file(self._engine, self._namespace, None, path, format)
 
     def status(self) -> Status:
         """How this namespace's background work stands, what failed, and what it has spent."""

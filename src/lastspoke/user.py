@@ -1,5 +1,6 @@
 """A user: the owner of conversations, one profile and notes."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,8 @@ from lastspoke.store.dialect import Transaction
 from lastspoke.store.owners import OwnerKey
 from lastspoke.store.profiles import Version
 from lastspoke.store.states import OF_USER, Origin, StateRow, latest
+from lastspoke.transfer import exporting
+from lastspoke.transfer.exporting import ExportFormat
 
 
 class User(NoteKeeper):
@@ -118,6 +121,14 @@ class User(NoteKeeper):
         Gives the id that each of their conversations has now: a new one where this user had it too.
         """
         return run(self._merge(other, wait))
+
+    def export(self, path: str | os.PathLike[str], *, format: ExportFormat | None = None) -> None:
+        """Writes all that is stored about the user, to a file that only its owner can read.
+
+        With no `format`, a name that ends in .md or .csv gives that, and any other gives the JSON
+        Lines that `Memory.import_files` reads back.
+        """
+        exporting.to_file(self._engine, self._key.namespace, self.id, path, format)
 
     def forget(self) -> bool:
         """Erases the user, and what notebooks learned from them. False if they were not there."""

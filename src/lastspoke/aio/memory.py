@@ -19,6 +19,10 @@ from lastspoke.memory import DEFAULT_CACHE_BYTES, DEFAULT_URL, Memory
 from lastspoke.models.choice import ModelLike
 from lastspoke.models.model import Model
 from lastspoke.recall.embedder import DEFAULT_EMBEDDER
+from lastspoke.transcripts.opening import File
+from lastspoke.transcripts.options import Format
+from lastspoke.transfer.exporting import ExportFormat
+from lastspoke.transfer.report import ImportReport
 
 
 class AsyncMemory:
@@ -81,8 +85,8 @@ class AsyncMemory:
         *,
         user: str,
         system: str | Callable[[], str | Awaitable[str]] | None = None,
-        examples: MessageLike | None = None,
-        history: MessageLike | None = None,
+        examples: MessageLike | os.PathLike[str] | None = None,
+        history: MessageLike | os.PathLike[str] | None = None,
         state: object = None,
         user_state: object = None,
         agent: str | None = None,
@@ -135,6 +139,36 @@ class AsyncMemory:
             name, profile=profile, reflection=reflection, retain=retain, daily_calls=daily_calls
         )
         return other
+
+    async def import_files(
+        self,
+        *files: File,
+        user: str | None = None,
+        format: Format | None = None,
+        learn: bool = False,
+        dry_run: bool = False,
+        columns: Mapping[str, str] | None = None,
+        roles: Mapping[str, str] | None = None,
+        day_first: bool | None = None,
+        encoding: str | None = None,
+    ) -> ImportReport:
+        return await in_thread(
+            self._memory.import_files,
+            *files,
+            user=user,
+            format=format,
+            learn=learn,
+            dry_run=dry_run,
+            columns=columns,
+            roles=roles,
+            day_first=day_first,
+            encoding=encoding,
+        )
+
+    async def export(
+        self, path: str | os.PathLike[str], *, format: ExportFormat | None = None
+    ) -> None:
+        await in_thread(self._memory.export, path, format=format)
 
     async def status(self) -> Status:
         return await in_thread(self._memory.status)

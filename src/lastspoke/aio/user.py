@@ -1,5 +1,6 @@
 """`User` and `Notebook`, awaited."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from lastspoke.learning.profile import ProfileVersion
 from lastspoke.messages.note import Note
 from lastspoke.notebook import Notebook, NoteKeeper
 from lastspoke.recall.hit import Hit
+from lastspoke.transfer.exporting import ExportFormat
 from lastspoke.user import User
 
 
@@ -105,6 +107,11 @@ class AsyncUser(AsyncNoteKeeper):
         return await drive(
             self._user._merge(other._user if isinstance(other, AsyncUser) else other, wait)
         )
+
+    async def export(
+        self, path: str | os.PathLike[str], *, format: ExportFormat | None = None
+    ) -> None:
+        await in_thread(self._user.export, path, format=format)
 
     async def forget(self) -> bool:
         return await in_thread(self._user.forget)

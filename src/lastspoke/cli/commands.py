@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lastspoke import __version__
-from lastspoke.cli import chat, keys, operating, reading, remembering, serving
+from lastspoke.cli import chat, keys, operating, reading, remembering, serving, transferring
 from lastspoke.cli import demo as demo_steps
 from lastspoke.cli.options import Target
 from lastspoke.cli.output import say
@@ -70,4 +70,6 @@ for command in (
     *(operating.migrate, operating.backup, operating.download),
 ):
     app.command()(command)
+app.command()(transferring.export)
+app.command("import")(transferring.import_)
 app.add_typer(keys.app, name="keys")

@@ -1,5 +1,6 @@
 """Messages made ready to store, so that a transaction has nothing slow or fallible left to do."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from lastspoke.engine.engine import Engine
@@ -19,7 +20,13 @@ class Pending(NamedTuple):
     original: Place | None = None  # where a copy was first said
 
 
-def prepare(message: Message, limits: Limits | None, *, learn: bool = True) -> Pending:
+def prepare(
+    message: Message,
+    limits: Limits | None,
+    *,
+    learn: bool = True,
+    pack_terms: Callable[[str], bytes] = pack_terms,
+) -> Pending:
     """A copy of what is already stored passes no `limits`."""
     body = codec.pack(codec.encode(message))
     if limits:

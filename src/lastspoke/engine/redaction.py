@@ -19,6 +19,10 @@ class Redactor:
             raise InvalidInput("redact must be a plain function from text to text.")
         self._function = function
 
+    @property
+    def is_on(self) -> bool:
+        return self._function is not None
+
     def text(self, text: str) -> str:
         if self._function is None or not text:
             return text

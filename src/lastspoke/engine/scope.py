@@ -1,5 +1,6 @@
 """One conversation as a handle names it, and its creation at the first write."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from lastspoke.engine.briefing import read_briefing
 from lastspoke.engine.engine import Engine
 from lastspoke.engine.leases import busy, wait_for_lease
 from lastspoke.engine.pending import Pending, prepare
-from lastspoke.errors import NotFound
+from lastspoke.errors import InvalidInput, NotFound
 from lastspoke.formats.read import read_messages
 from lastspoke.learning.study import Study
 from lastspoke.limits import Limits, check_id, check_seconds, check_size, check_type
@@ -25,6 +26,7 @@ from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
 from lastspoke.store.owners import OwnerKey
 from lastspoke.store.states import Origin
+from lastspoke.transcripts.files import messages_in
 
 T = TypeVar("T")
 
@@ -182,8 +184,20 @@ class Scope:
         return traced
 
 
+def from_file(given: object, limits: Limits, *, as_examples: bool = False) -> object:
+    """Only a path object is read: text may come from a stranger, and must not name our files."""
+    if isinstance(given, str):
+        raise InvalidInput(
+            'Plain text has no clear role here. Pass {"role": "user", "content": text}, '
+            "or for a file, Path(name)."
+        )
+    if isinstance(given, os.PathLike):
+        return messages_in(given, limits, as_examples=as_examples)
+    return () if given is None else given
+
+
 def read_examples(given: object, limits: Limits) -> list[Message]:
-    shown = read_messages(() if given is None else given, limits)
+    shown = read_messages(from_file(given, limits, as_examples=True), limits)
     return [prepare(each, limits, learn=False).message for each in shown]
 
 

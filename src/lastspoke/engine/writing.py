@@ -62,16 +62,24 @@ def place(row: Row, pending: Pending, *, turn: int, in_turn: bool) -> Record:
 
 
 def insert(
-    tx: Transaction, row: Row, new: Sequence[tuple[Record, Pending]], *, learn: bool
+    tx: Transaction,
+    row: Row,
+    new: Sequence[tuple[Record, Pending]],
+    *,
+    learn: bool,
+    quietly: bool = False,
 ) -> None:
+    """`quietly` queues nothing for a model, and leaves the caller to save the conversation."""
     spoken = [
         (record.message, each.terms) for record, each in new if learn and each.terms is not None
     ]
-    numbers = _index(tx, row, spoken)
+    numbers = index(tx, row, spoken, quietly=quietly)
     rows = [
         NewRow(record, each.body, learn, numbers.get(record.message.seq)) for record, each in new
     ]
     log.insert(tx, row, rows)
+    if quietly:
+        return
     if new and summary.worth_checking(row, new[0][0].tokens_before):
         work.enqueue(tx, {JobKey(row.owner, work.SUMMARIZE, row.number): row.now})
     answered = any(message.role == "assistant" for message, _ in spoken)
@@ -160,14 +168,16 @@ def _reindex(tx: Transaction, row: Row, stored: Stored, new_terms: bytes | None)
     if stored.entry is not None:
         entries.retire(tx, row.owner, stored.entry)
     message = stored.record.message
-    return _index(tx, row, [(message, new_terms)], replaces=stored.entry)[message.seq]
+    return index(tx, row, [(message, new_terms)], replaces=stored.entry)[message.seq]
 
 
-def _index(
+def index(
     tx: Transaction,
     row: Row,
     spoken: Sequence[tuple[Message, bytes | None]],
+    *,
     replaces: int | None = None,
+    quietly: bool = False,
 ) -> dict[int, int]:
     """Makes messages findable by keyword, and queues what derives from them. Entries by seq."""
     if not spoken:
@@ -180,8 +190,7 @@ def _index(
         said = (row.number, message.seq, to_micros(message.created_at), message.role, speaker)
         new.append(Entry(number, replaces, *said, terms.producer(), hashes))
     entries.insert(tx, row.owner, new)
-    idle = {
-        JobKey(row.owner, kind, row.number): row.now + IDLE for kind in (work.FOLD, work.REFLECT)
-    }
+    kinds = () if quietly else (work.FOLD, work.REFLECT)
+    idle = {JobKey(row.owner, kind, row.number): row.now + IDLE for kind in kinds}
     work.enqueue(tx, {JobKey(row.owner, work.EMBED): row.now, **idle})
     return {entry.place.seq: entry.number for entry in new}

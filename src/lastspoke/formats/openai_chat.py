@@ -71,12 +71,12 @@ def _read_call(call: Json) -> ToolCall:
 
 def render(request: Request) -> Json:
     messages = [{"role": "system", "content": request.system}] if request.system else []
-    messages += map(_render_message, request.messages)
+    messages += map(render_message, request.messages)
     tools = {"tools": [_render_tool(tool) for tool in request.tools]} if request.tools else {}
     return {"messages": messages, **tools}
 
 
-def _render_message(message: Message) -> Json:
+def render_message(message: Message) -> Json:
     if message.role == "tool":
         (result,) = common.results_in(message)
         text = common.result_text(result, unshown=result.media)

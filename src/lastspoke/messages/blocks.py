@@ -78,7 +78,7 @@ def is_kept(text: str) -> bool:
 
 
 def without_blocks(text: str) -> str:
-    for block in _BLOCKS:
+    for block in _BLOCKS if "<" in text else ():
         if block.opening in text:
             before, *rest = text.split(block.opening)
             text = before + "".join(piece.partition(block.closing)[2] for piece in rest)

@@ -28,13 +28,13 @@ _KINDS: dict[str, type[Part]] = {
     "reasoning": Reasoning,
     "opaque": Opaque,
 }
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _TAGS = {kind: tag for tag, kind in _KINDS.items()}
 _DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in _TAGS}
 
 
 def pack(value: object) -> bytes:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return text.encode("utf-8", "surrogatepass")
+    return _ENCODER.encode(value).encode("utf-8", "surrogatepass")
 
 
 def unpack(data: bytes) -> Any:

@@ -1,6 +1,7 @@
 """Text as the terms that keyword search compares."""
 
 import re
+import string
 import threading
 import unicodedata
 import zlib
@@ -31,6 +32,11 @@ _SMALL_TALK = """
     thanks thx uh um wow yeah yep yes
 """
 _STOP_WORDS = frozenset((_FUNCTION_WORDS + _SMALL_TALK).split())
+
+# The ASCII marks at which text can be cut without changing its terms.
+_MARKS = string.punctuation.replace("'", "").replace("_", "").encode()
+_SEPARATE = bytes.maketrans(_MARKS, b" " * len(_MARKS))
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 200_000, 40
 
 _local = threading.local()  # a stemmer is not thread-safe
 
@@ -78,3 +84,22 @@ def pack_terms(text: str) -> bytes:
     if byteorder == "big":
         hashes.byteswap()
     return hashes.tobytes()
+
+
+class Vocabulary(dict[bytes, bytes]):
+    """`pack_terms` for a great deal of text, working out each word only once.
+
+    It holds users' words, so it must last no longer than the job that it is for.
+    """
+
+    def pack_terms(self, text: str) -> bytes:
+        pieces = text.encode(errors="surrogatepass").translate(_SEPARATE).split()
+        return b"".join(map(self.__getitem__, pieces))
+
+    def __missing__(self, piece: bytes) -> bytes:
+        hashes = pack_terms(piece.decode(errors="surrogatepass"))
+        if len(self) >= _MOST_REMEMBERED:
+            self.clear()
+        if len(piece) <= _LONGEST_REMEMBERED:
+            self[piece] = hashes
+        return hashes

@@ -112,6 +112,7 @@ def create(
     notebooks: Sequence[str],
     retain: int | None,
     forked_from: int | None = None,
+    created_at: int | None = None,
 ) -> Row:
     """The caller gives it its first front."""
     ((number, now),) = tx.rows(
@@ -124,7 +125,8 @@ def create(
                                       forked_from, created_at, updated_at)
            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
         *(owner, number, id, budget, int(learn), codec.pack(metadata)),
-        *(codec.pack(notebooks) if notebooks else None, retain, forked_from, now, now),
+        *(codec.pack(notebooks) if notebooks else None, retain, forked_from),
+        *(now if created_at is None else created_at, now),
     )
     row = by_number(tx, owner, number)
     assert row is not None

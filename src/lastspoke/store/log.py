@@ -71,8 +71,12 @@ def _columns(row: Row, new: NewRow) -> tuple[object, ...]:
         *(*row.key, message.seq, message.id, message.role, to_micros(message.created_at)),
         *(record.turn, int(record.in_turn), record.tokens_before, int(is_visible(message))),
         *(int(new.learn), *origin, new.entry, new.body, message.agent),
-        int(message.role == "tool" and blocks.MEMORY.opening in message.text),
+        int(quotes_memory(message)),
     )
+
+
+def quotes_memory(message: Message) -> bool:
+    return message.role == "tool" and blocks.MEMORY.opening in message.text
 
 
 def correct(
@@ -128,6 +132,15 @@ def every_version(tx: Transaction, row: Row, seqs: Sequence[int]) -> list[Messag
                 WHERE owner = ? AND conversation = ? AND seq IN ({marks}) AND body IS NOT NULL""",
             *(*row.key, *chunk),
         )
+    ]
+
+
+def first_versions(tx: Transaction, row: Row) -> list[Message]:
+    """Every message as first stored, retracted or not."""
+    sql = f"SELECT m.role, m.body, m.id, m.seq, m.created_at {_IN_CONVERSATION} ORDER BY m.seq"
+    return [
+        codec.decode(role, codec.unpack(body), id=id, seq=seq, created_at=from_micros(time))
+        for role, body, id, seq, time in tx.rows(sql, *row.key)
     ]
 
 

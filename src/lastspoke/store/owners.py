@@ -52,12 +52,20 @@ def new_epoch(tx: Transaction, owner: int) -> None:
     tx.run("UPDATE owners SET epoch = ? WHERE id = ?", new_token(), owner)
 
 
+def name_of(tx: Transaction, owner: int) -> str:
+    return str(tx.rows("SELECT name FROM owners WHERE id = ?", owner)[0][0])
+
+
 def list_users(tx: Transaction, namespace: str, after: str, limit: int | None) -> list[str]:
+    return list_names(tx, namespace, "user", after, limit)
+
+
+def list_names(
+    tx: Transaction, namespace: str, kind: str, after: str, limit: int | None
+) -> list[str]:
     rows = tx.rows(
-        """SELECT name FROM owners WHERE namespace = ? AND kind = 'user' AND name > ?
+        """SELECT name FROM owners WHERE namespace = ? AND kind = ? AND name > ?
            ORDER BY name LIMIT ?""",
-        namespace,
-        after,
-        bound(limit),
+        *(namespace, kind, after, bound(limit)),
     )
     return [name for (name,) in rows]

@@ -1,0 +1,154 @@
+"""Runs an import: reads files, stores their transcripts in batches, and keeps count."""
+
+import marshal
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import groupby
+
+from lastspoke.engine.engine import Engine
+from lastspoke.errors import Conflict, InvalidInput
+from lastspoke.limits import check_id, check_type
+from lastspoke.operation import stop_if_cancelled
+from lastspoke.recall.terms import Vocabulary
+from lastspoke.store.dialect import Transaction
+from lastspoke.store.owners import OwnerKey
+from lastspoke.transcripts.calls import user_of
+from lastspoke.transcripts.files import read_file
+from lastspoke.transcripts.opening import File, name_of
+from lastspoke.transcripts.options import Options
+from lastspoke.transcripts.transcript import Found, Skip, Transcript
+from lastspoke.transfer import sections, storing
+from lastspoke.transfer.changes import How
+from lastspoke.transfer.learning import Rates
+from lastspoke.transfer.matching import Held, Mark
+from lastspoke.transfer.report import BrokenRecord, ImportReport, Tally
+from lastspoke.transfer.storing import Plan, Ready
+
+# A transaction takes whole conversations of one user up to these, so that other writers get in.
+_BATCH_MESSAGES = 500
+_BATCH_BYTES = 4 * 1024 * 1024
+
+
+class Importer:
+    def __init__(
+        self, engine: Engine, namespace: str, user: str | None, *, learn: bool, dry_run: bool
+    ) -> None:
+        self._engine, self._namespace = engine, namespace
+        self._user = None if user is None else check_id(user, "A user id", engine.limits)
+        self._learn = check_type(learn, bool, "learn")
+        self._dry_run = check_type(dry_run, bool, "dry_run")
+        self.tally, self._words = Tally(), Vocabulary()
+        self._batch: list[tuple[Callable[[str], BrokenRecord], Ready]] = []
+        self._batch_user, self._batch_size = "", 0.0
+        self._pretended: dict[tuple[str, str], bytes] = {}  # a dry run's `Held`s, packed
+
+    def run(
+        self,
+        files: Sequence[File],
+        options: Options,
+        progress: Callable[[int, float], object] = lambda file, share: None,
+    ) -> ImportReport:
+        """`progress` is told which file is being read, and how much of it has been."""
+        if not list(map(name_of, files)):
+            raise InvalidInput("Give at least one file to import.")
+        for number, file in enumerate(files):
+            with closing(read_file(file, options, partial(progress, number))) as everything:
+                for name, named in groupby(everything, key=lambda each: each[0]):
+                    self._take_file(name, (found for _, found in named))
+        return self.tally.report()
+
+    def _take_file(self, name: str, everything: Iterable[Found]) -> None:
+        nameless, rest = 0, iter(everything)
+        for position, item in rest:
+            stop_if_cancelled()
+            broken = partial(BrokenRecord, name, position)
+            if isinstance(item, dict):  # the rest of the file is an export
+                self._restore(name, Found(position, item), rest)
+            elif isinstance(item, Skip):
+                self.tally.skipped[item] += 1
+            elif isinstance(item, InvalidInput):
+                self.tally.broken.append(broken(str(item)))
+            elif user := self._user or user_of(item):
+                self._take(user, item, broken)
+            else:
+                nameless += 1
+        self._store_batch()
+        if nameless:
+            why = f"{nameless:,} conversation(s) name no user. Pass --user ID (user= in Python)."
+            self.tally.broken.append(BrokenRecord(name, "", why))
+
+    def _take(
+        self, user: str, transcript: Transcript, broken: Callable[[str], BrokenRecord]
+    ) -> None:
+        try:
+            check_id(user, "A user id", self._engine.limits)
+            ready = storing.make_ready(transcript, self._engine, self._words)
+        except InvalidInput as error:
+            self.tally.broken.append(broken(str(error)))
+            return
+        if user != self._batch_user or self._batch_size >= 1:
+            self._store_batch()
+        self._batch.append((broken, ready))
+        self._batch_user = user
+        self._batch_size += len(ready.pending) / _BATCH_MESSAGES
+        self._batch_size += sum(len(each.body) for each in ready.pending) / _BATCH_BYTES
+
+    def _store_batch(self) -> None:
+        batch, self._batch, self._batch_size = self._batch, [], 0
+        if not batch:
+            return
+        engine, user, tally = self._engine, OwnerKey(self._namespace, self._batch_user), Tally()
+        with engine.database.read() if self._dry_run else engine.write(self._namespace) as tx:
+            rates = Rates.read(tx, self._namespace, engine.model)
+            for broken, ready in batch:
+                try:
+                    _count(tally, user.name, ready, self._store(tx, user, ready), rates)
+                except Conflict as error:
+                    tally.broken.append(broken(str(error)))
+        self._committed(tally)
+
+    def _store(self, tx: Transaction, user: OwnerKey, ready: Ready) -> Plan:
+        if not self._dry_run:
+            return storing.store(tx, user, ready, learn=self._learn)
+
+        def pretended(id: str) -> Held | None:
+            if (packed := self._pretended.get((user.name, id))) is None:
+                return None
+            marks, last_seq = marshal.loads(packed)
+            return Held({seq: Mark(*mark) for seq, mark in marks.items()}, last_seq)
+
+        plan = storing.plan(tx, user, ready, pretended)
+        id, seqs, held = plan.match
+        if new := plan.match.new:
+            marks = held.marks | {seqs[at]: Mark.of(ready.pending[at].message) for at in new}
+            plain = {seq: tuple(mark) for seq, mark in marks.items()}
+            self._pretended[user.name, id] = marshal.dumps((plain, held.last_seq + len(new)))
+        return plan
+
+    def _restore(self, name: str, first: Found, rest: Iterable[Found]) -> None:
+        how = How(self._engine, self._namespace, self._user, self._learn, self._dry_run)
+        for tally in sections.restore_all(name, first, rest, how):
+            self._committed(tally)
+
+    def _committed(self, tally: Tally) -> None:
+        self.tally.add(tally)
+        if not self._dry_run:
+            self._engine.worker.wake()
+
+
+def _count(tally: Tally, user: str, ready: Ready, plan: Plan, rates: Rates) -> None:
+    match, row = plan
+    if new := match.new:
+        tally.messages += len(new)
+        tally.formats[ready.transcript.format] += 1
+        tally.users.add(user)
+    else:
+        tally.skipped[Skip.REPEAT] += 1
+    if forgotten := match.seqs.count(None):
+        tally.skipped[Skip.FORGOTTEN] += forgotten
+    if row is None or row.learn:
+        pairs = zip(match.seqs, ready.pending, strict=False)
+        spoken = [(seq, each.tokens) for seq, each in pairs if seq and each.terms is not None]
+        watermarks = (row.folded_seq, row.reflected_seq) if row else (0, 0)
+        tally.model_calls[user, match.id] = rates.calls(spoken, *watermarks)

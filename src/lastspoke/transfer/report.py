@@ -1,0 +1,67 @@
+"""What an import did."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from lastspoke.transcripts.transcript import Skip
+
+
+@dataclass(frozen=True)
+class BrokenRecord:
+    """`position` is a line or a record, or "" if the fault is the whole file's."""
+
+    file: str
+    position: str
+    error: str
+
+    def __str__(self) -> str:
+        return f"{', '.join(filter(None, [self.file, self.position]))}: {self.error}"
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    """`conversations` counts those begun or added to, and `formats` the same by format.
+
+    `users` are those who gained anything. `model_calls` is about how many it takes to learn what is
+    in the files and not yet learned.
+    """
+
+    conversations: int
+    messages: int
+    users: tuple[str, ...]
+    formats: dict[str, int]
+    skipped: dict[str, int]
+    broken: tuple[BrokenRecord, ...]
+    model_calls: int
+
+
+@dataclass
+class Tally:
+    """A report in the making. A transaction's own is added once it has committed."""
+
+    messages: int = 0
+    users: set[str] = field(default_factory=set)
+    formats: Counter[str] = field(default_factory=Counter)
+    skipped: Counter[Skip] = field(default_factory=Counter)
+    broken: list[BrokenRecord] = field(default_factory=list)
+    # By user and conversation, since files may hold one conversation several times.
+    model_calls: dict[tuple[str, str], int] = field(default_factory=dict)
+
+    def add(self, other: "Tally") -> None:
+        self.messages += other.messages
+        self.users |= other.users
+        self.formats.update(other.formats)
+        self.skipped.update(other.skipped)
+        self.broken += other.broken
+        self.model_calls.update(other.model_calls)
+
+    def report(self) -> ImportReport:
+        return ImportReport(
+            conversations=self.formats.total(),
+            messages=self.messages,
+            users=tuple(sorted(self.users)),
+            formats=dict(self.formats),
+            skipped={why.value: count for why, count in self.skipped.items()},
+            broken=tuple(self.broken),
+            model_calls=sum(self.model_calls.values()),
+        )
