@@ -1,0 +1,74 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+from support import samples
+from support.parrot import learnings
+from support.processes import lastspoke
+from support.provider import completion
+from support.samples import ASKED, CSV, TEXT
+
+from lastspoke import Memory
+
+
+def run(*arguments, **options):
+    command = [sys.executable, "-m", "lastspoke", *map(str, arguments)]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False, **options)
+
+
+def test_a_dry_run_then_an_import_then_a_move_to_postgres(sqlite_url, postgres_url, tmp_path):
+    (path := tmp_path / "export.zip").write_bytes(
+        samples.zipped({"conversations.json": [samples.chatgpt(), {"mapping": None}]})
+    )
+    command = ("--db", sqlite_url, "import", path, "-", "--user", "ada")
+    out, _ = lastspoke(*command, "--dry-run", typed=TEXT)
+    assert out == (
+        "Would import 6 message(s) in 2 conversation(s) of user 'ada', "
+        "read as chatgpt_export, text.\n"
+        "Skipped 1 record(s) with no dialogue.\n"
+        "Learning from it would take about 6 model call(s). For that, import it with --learn.\n"
+    )
+    assert not os.path.exists(sqlite_url)
+    assert lastspoke(*command, typed=TEXT) == (out.replace("Would import", "Imported"), "")
+
+    everything, _ = lastspoke("--db", sqlite_url, "export")
+    report, _ = lastspoke("--db", postgres_url, "import", "-", "--json", typed=everything)
+    assert json.loads(report)["formats"] == {"lastspoke": 2}
+    with Memory(postgres_url, embedder=None) as memory:
+        assert memory.user("ada").recall("tide")[0].text == ASKED
+
+
+def test_what_is_broken_is_named_safely_and_sets_the_status(sqlite_url, tmp_path):
+    (path := tmp_path / "\x1b[2J.csv").write_text(CSV + "c2,bo,wizard,Hi,2026-03-02\n")
+    done = run("--db", sqlite_url, "import", path, stderr=subprocess.PIPE)
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"lastspoke: {tmp_path}/\\x1b[2J.csv, line 6: Unknown role")
+    assert "Imported 2 message(s)" in done.stdout
+    assert "Left out 1 broken" in done.stdout
+
+    db = ("--db", sqlite_url)
+    assert "no file" in lastspoke(*db, "import", path, "missing.json", status=1)[1]
+    assert "no user 'bo'" in lastspoke(*db, "export", "--user", "bo", status=1)[1]
+    assert "database itself" in lastspoke(*db, "export", sqlite_url, status=1)[1]
+
+
+def test_options_a_progress_bar_and_learning_now(sqlite_url, provider):
+    table = "wer;text;date\nAda;I keep bees;03/04/2026\n"
+    options = ("--column", "role=wer", "--role", "Ada=user", "--day-first", "--user", "ada")
+    provider.replies = [completion({"content": json.dumps(learnings(user=[("Bees", 1)]))})]
+    screen, terminal = pty.openpty()
+    done = run(
+        *("--db", sqlite_url, "import", "-", *options, "--learn", "--model", "openai:any"),
+        input=table,
+        stderr=terminal,
+        env=os.environ
+        | {"TERM": "xterm", "OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "none"},
+    )
+    assert done.returncode == 0
+    assert b"Importing" in os.read(screen, 10_000)
+    os.close(screen), os.close(terminal)
+    with Memory(sqlite_url, embedder=None) as memory:
+        assert [note.text for note in memory.user("ada").notes()] == ["Bees"]
+        assert memory.user("ada").conversations()[0].info().created_at.month == 4
