@@ -41,6 +41,6 @@ def test_the_reference_names_the_whole_interface():
     ):
         members = inspect.getmembers(getattr(lastspoke, kind))
         names |= {name for name, _ in members if not name.startswith("_")}
-    names |= {command.callback.__name__ for command in app.registered_commands}
+    names |= {command.name or command.callback.__name__ for command in app.registered_commands}
     code = " ".join(re.findall(r"`([^`\n]+)`", TEXTS["reference.md"]))
     assert names - set(re.findall(r"\w+", code)) == set()

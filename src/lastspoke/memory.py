@@ -202,9 +202,7 @@ class Memory:
         Where it has no setting of its own, saved or given here, it takes this memory's.
         """
         own = read_given(profile, reflection, retain, daily_calls, self._engine.limits)
-        other = copy.copy(self)
-        other._namespace = check_id(name, "A namespace", self._engine.limits)
-        other._owns_engine = False
+        other = self._in(check_id(name, "A namespace", self._engine.limits))
         self._engine.namespaces.open(other._namespace, own, parent=self._root)
         return other
 
@@ -254,6 +252,11 @@ class Memory:
     def close(self, timeout: float | None = 30) -> None:
         """Finishes background work for up to `timeout` seconds. What is left stays queued."""
         run(self._close(timeout))
+
+    def _in(self, namespace: str) -> "Memory":
+        other = copy.copy(self)
+        other._namespace, other._owns_engine = namespace, False
+        return other
 
     def _key(self, user: str) -> OwnerKey:
         return OwnerKey(self._namespace, check_id(user, "A user id", self._engine.limits))

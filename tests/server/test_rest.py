@@ -70,6 +70,17 @@ def test_profile_notes_briefing_recall_and_merging(bare, memory):
     assert bare.get(f"{ADA}/notes")["data"] == []
 
 
+def test_an_export_is_what_the_library_writes(bare, memory, tmp_path):
+    for name in ("ada", "bob"):
+        memory.conversation("today", user=name).append(exchanges(20, words=2000))
+    for path, whose in ((ADA, memory.user("ada")), ("/v1", memory)):
+        for format in ("jsonl", "markdown", "csv", "openai"):
+            whose.export(tmp_path / "expected", format=format)
+            response = bare.send("GET", f"{path}/export", format=format)
+            assert response.content == (tmp_path / "expected").read_bytes()
+            assert (b"bob" in response.content) == (whose is memory)
+
+
 def test_every_list_is_paged_to_its_end(bare, memory):
     for n in range(5):
         memory.conversation(f"c{n}", user="ada").append(user("Hi"))
@@ -118,7 +129,7 @@ def test_a_context_comes_in_each_providers_shape_with_its_reasons(bare, memory):
     chat.append(exchanges(2))
     tools = [{"type": "function", "function": {"name": "book", "parameters": {"type": "object"}}}]
     expected = chat.context("That hotel again", tools=tools, extra=["It is raining."])
-    for format in ("openai", "responses", "anthropic", "gemini"):
+    for format in ("openai", "responses", "anthropic", "gemini", "ultravox"):
         asked = {"input": "That hotel again", "tools": tools, "extra": ["It is raining."]}
         context = bare.post(f"{CHAT}/context", asked | {"format": format})
         assert context["request"] == getattr(expected, f"to_{format}")()

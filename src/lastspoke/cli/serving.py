@@ -83,6 +83,7 @@ def serve(
     limits = {"max_body": max_body, "max_frame": max_frame, "rate": rate, "key_rate": key_rate}
     options: dict[str, Any] = {name: value for name, value in limits.items() if value is not None}
     options |= {"guests": guests, "origins": origin or (), **_upstream(upstream, model)}
+    options |= _webhooks()
     plan = Plan(ctx.obj, model, system, agent, app, background, keywords_only, options)
     run(plan, host, port, workers=workers, drain=drain)
 
@@ -150,6 +151,19 @@ def run(plan: Plan, host: str, port: int, *, workers: int = 1, drain: int = 5) -
         else:
             memory.close(0)
             running.run_workers(plan, app, listener, drain, workers)
+
+
+def _webhooks() -> dict[str, object]:
+    """Only from the environment, as other users of a machine can read a command line."""
+    require_extra()
+    from lastspoke.server.webhooks.settings import PLATFORMS
+
+    secrets = {name: os.environ.get(f"LASTSPOKE_{name.upper()}_SECRET") for name in PLATFORMS}
+    return {
+        "webhooks": {name: secret for name, secret in secrets.items() if secret},
+        "ultravox_key": os.environ.get("LASTSPOKE_ULTRAVOX_KEY"),
+        "ultravox_url": os.environ.get("LASTSPOKE_ULTRAVOX_URL"),
+    }
 
 
 def _upstream(given: str | None, model: str | None) -> dict[str, str | None]:

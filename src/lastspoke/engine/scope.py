@@ -49,6 +49,17 @@ class Opening:
     state: Shape | None = None
     user_state: Shape | None = None
 
+    @classmethod
+    def like(cls, tx: Transaction, row: Row, *, prompt: bool) -> "Opening":
+        """So that talk which goes on elsewhere is learned from, and kept, as it was there."""
+        kept = cls(
+            budget=row.budget, learn=bool(row.learn), notebooks=row.notebooks, retain=row.retain
+        )
+        if not prompt:
+            return kept
+        front = fronts.read(tx, row.key, row.last_front)
+        return replace(kept, system=front.system, examples=front.examples, agent=front.agent)
+
     def with_defaults(
         self,
         engine: Engine,
@@ -115,6 +126,18 @@ class Scope:
             owner = owners.lock_or_create(tx, self.user)
             stop_if_cancelled()
             return change(tx, self.find(tx) or self._create(tx, owner.id, system))
+
+    def create(self) -> Operation[bool]:
+        """With no message. False if it exists already."""
+        system = yield from self.system()
+        with self.transaction() as tx:
+            owner = owners.lock_or_create(tx, self.user)
+            stop_if_cancelled()
+            if self.find(tx):
+                return False
+            self._create(tx, owner.id, system)
+        self.engine.worker.wake()
+        return True
 
     def write_between_turns(
         self, change: Callable[[Transaction, Row], T], wait: object

@@ -1,7 +1,7 @@
 """Puts the app together."""
 
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -28,11 +28,16 @@ from lastspoke.server.metrics import Metrics, Watch
 from lastspoke.server.proxy import routes as proxy
 from lastspoke.server.proxy.upstream import Upstream
 from lastspoke.server.rates import Rate
-from lastspoke.server.rest import contexts, conversations, messages, state, turns, users
+from lastspoke.server.rest import contexts, conversations, exports, messages, state, turns, users
 from lastspoke.server.service import Service
+from lastspoke.server.webhooks import routes as webhook_routes
+from lastspoke.server.webhooks.settings import Webhooks
 
 _MIB = 1024 * 1024
-_ROUTES = (public, chat, socket, proxy, users, conversations, messages, contexts, turns, state)
+_ROUTES = (
+    *(public, chat, socket, proxy, webhook_routes),
+    *(users, conversations, messages, contexts, turns, state, exports),
+)
 
 
 def create_app(
@@ -41,6 +46,9 @@ def create_app(
     agent: Agent | None = None,
     upstream: str | None = None,
     upstream_key: str | None = None,
+    webhooks: Mapping[str, str] | None = None,
+    ultravox_key: str | None = None,
+    ultravox_url: str | None = None,
     guests: bool = False,
     origins: Iterable[str] = (),
     max_body: int = 32 * _MIB,
@@ -50,15 +58,16 @@ def create_app(
 ) -> FastAPI:
     """An ASGI app to run or to mount. Closing the memory is left to you.
 
-    `agent` answers the chat, and `upstream` is the base URL behind the proxy. With `guests`, any
-    long token is a user. Pages at `origins` may call it. Sizes are in bytes, and rates are requests
-    a minute: for each user, and for each API key.
+    `agent` answers the chat, and `upstream` is the base URL behind the proxy. `webhooks` has the
+    secret of each voice platform that may call. With `guests`, any long token is a user. Pages at
+    `origins` may call it. Sizes are in bytes, and rates are requests a minute.
     """
     metrics = Metrics()
     service = Service(
         memory=blocking(memory),
         agent=None if agent is None else check_type(agent, Agent, "agent"),
         upstream=None if upstream is None else Upstream(upstream, upstream_key),
+        webhooks=Webhooks({} if webhooks is None else webhooks, ultravox_key, ultravox_url),
         guests=check_type(guests, bool, "guests"),
         origins=_read_origins(origins),
         max_body=check_count(max_body, "max_body", least=1),

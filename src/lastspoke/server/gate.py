@@ -70,7 +70,8 @@ class Gate:
         """Gives the most bytes that the body may have."""
         service, path = self._service, get_route_path(connection.scope)
         if not path.startswith("/v1"):
-            return service.max_frame
+            is_on = path.removeprefix("/webhooks/") in service.webhooks.secrets
+            return service.max_body if is_on else service.max_frame
         if connection.scope["type"] == "websocket":
             self._check_origin(connection)
         caller = connection.scope[CALLER] = await authenticate(service, connection)

@@ -1,6 +1,5 @@
 """What all the requests of one app share."""
 
-import copy
 from dataclasses import dataclass
 
 from lastspoke.agent.agent import Agent
@@ -12,6 +11,7 @@ from lastspoke.server.answering import Answers
 from lastspoke.server.metrics import Metrics
 from lastspoke.server.proxy.upstream import Upstream
 from lastspoke.server.rates import Rate
+from lastspoke.server.webhooks.settings import Webhooks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +19,7 @@ class Service:
     memory: Memory
     agent: Agent | None
     upstream: Upstream | None
+    webhooks: Webhooks
     guests: bool
     origins: tuple[str, ...]
     max_body: int
@@ -36,9 +37,7 @@ class Service:
     def memory_of(self, namespace: str) -> Memory:
         """Unlike `Memory.namespace`, it passes on no setting: one tenant's `retain` is its own."""
         self.engine.namespaces.include(namespace)
-        memory = copy.copy(self.memory)
-        memory._namespace, memory._owns_engine = namespace, False
-        return memory
+        return self.memory._in(namespace)
 
     def with_agent(self, chat: AsyncConversation) -> AsyncConversation:
         """The handle, with the agent's prompt, examples and state where it has none of its own."""

@@ -17,8 +17,8 @@ from lastspoke.aio.bridge import drive, in_thread
 from lastspoke.aio.conversation import AsyncConversation
 from lastspoke.conversation import Conversation
 from lastspoke.engine import browsing
-from lastspoke.engine.creating import create, opening_like
 from lastspoke.engine.pending import prepare
+from lastspoke.engine.scope import Opening
 from lastspoke.errors import Conflict, InvalidInput
 from lastspoke.server.access import Caller
 from lastspoke.server.answering import Answer
@@ -73,13 +73,13 @@ async def _begin_from(caller: Caller, chat: AsyncConversation, source: AsyncConv
     def with_history() -> AsyncConversation:
         scope = source.blocking._scope
         with scope.engine.database.read() as tx:
-            opening = opening_like(tx, scope.require(scope.find(tx)), prompt=False)
+            opening = Opening.like(tx, scope.require(scope.find(tx)), prompt=False)
         said = (each for each in source.blocking.messages() if each.role != "system")
         history = [prepare(each, None, learn=False) for each in said]
         scope = replace(scope, id=chat.id, opening=replace(opening, history=history))
         return caller.service.with_agent(AsyncConversation(Conversation(scope)))
 
-    if not await drive(create((await in_thread(with_history)).blocking._scope)):
+    if not await drive((await in_thread(with_history)).blocking._scope.create()):
         raise Conflict(
             f"Conversation {chat.id!r} exists already. To continue it, leave out `from`."
         )

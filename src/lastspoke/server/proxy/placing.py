@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from lastspoke.conversation import Conversation
-from lastspoke.engine.creating import opening_like
 from lastspoke.engine.credentials import digest
 from lastspoke.engine.pending import Pending, prepare
 from lastspoke.engine.scope import Opening, Scope
@@ -57,7 +56,7 @@ class Placer:
                 resumable = turns.resumable(tx, row) is not None
                 return Placed(self._scope(row.id), row.last_seq, new, whole, 0, resumable)
             if row and verdict == "branch" and not (match and match.shared):
-                emptied = self._scope(self._new_id(), opening_like(tx, row, prompt=True))
+                emptied = self._scope(self._new_id(), Opening.like(tx, row, prompt=True))
                 return Placed(emptied, 0, new, True, match.gone if match else 0)
         if match and verdict == "branch":
             last = match.shared[-1].message

@@ -11,7 +11,6 @@ from lastspoke.aio.bridge import drive, in_thread
 from lastspoke.aio.conversation import AsyncConversation
 from lastspoke.context.front import Carry
 from lastspoke.engine import browsing
-from lastspoke.engine.creating import create
 from lastspoke.engine.info import read_info
 from lastspoke.engine.scope import DEFAULT_BUDGET
 from lastspoke.errors import Conflict
@@ -126,7 +125,7 @@ async def create_conversation(
         **{name: getattr(body, name) for name in plain},
     )
     chat = caller.service.with_agent(AsyncConversation(opened))
-    if not (once.done or await drive(create(chat.blocking._scope)) or id == once.id):
+    if not (once.done or await drive(chat.blocking._scope.create()) or id == once.id):
         raise Conflict(f"Conversation {id!r} exists already.")
     return await get_conversation(chat)
 

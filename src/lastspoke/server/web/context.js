@@ -23,6 +23,7 @@ const FORMATS = {
   responses: "OpenAI Responses",
   anthropic: "Anthropic",
   gemini: "Gemini",
+  ultravox: "Ultravox",
 };
 const SPOKEN = ["examples", "window", "turn", "repair"];
 const FOLDED = ["briefing", "examples", "window"];

@@ -1,0 +1,42 @@
+"""Exports of a user, or of the whole namespace."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from starlette.responses import Response
+
+from lastspoke.aio.bridge import in_thread
+from lastspoke.server.access import Caller
+from lastspoke.server.arguments import TheCaller, TheUser, router
+from lastspoke.server.wire import Stream
+from lastspoke.transfer import exporting
+from lastspoke.transfer.exporting import WRITERS, ExportFormat
+
+routes = router("/v1", "export")
+
+_A_FILE: dict[int | str, Any] = {200: {"content": {w.media_type: {} for w in WRITERS.values()}}}
+
+
+@routes.get("/users/{user_id}/export", response_class=Response, responses=_A_FILE)
+async def export_user(caller: TheCaller, user: TheUser, format: ExportFormat = "jsonl") -> Response:
+    """As `lastspoke export --user` writes it."""
+    return await _export(caller, user.id, format)
+
+
+@routes.get("/export", response_class=Response, responses=_A_FILE)
+async def export_namespace(caller: TheCaller, format: ExportFormat = "jsonl") -> Response:
+    """Every user and notebook. If the database fails on the way, the response breaks off."""
+    return await _export(caller, None, format)
+
+
+async def _export(caller: Caller, user: str | None, format: ExportFormat) -> Response:
+    chunks = exporting.chunks(caller.service.engine, caller.identity.namespace, user, format)
+    first = await in_thread(next, chunks, b"")  # while a failure can still have its status
+
+    async def everything() -> AsyncGenerator[bytes, None]:
+        chunk = first
+        while chunk:
+            yield chunk
+            chunk = await in_thread(next, chunks, b"")
+
+    return Stream(everything(), WRITERS[format].media_type, {"Content-Disposition": "attachment"})
