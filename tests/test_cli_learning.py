@@ -79,7 +79,7 @@ def test_a_worker_process_fails_visibly_is_retried_and_stops_cleanly(
         processes.eventually(lambda: app.user("ada").profile() == "Rides a tandem.")
     finally:
         worker.terminate()
-    assert "no quota" in processes.finish(worker)[1]
+    assert "failed (quota)" in processes.finish(worker)[1]
     status = json.loads(cli("--namespace", "shop", "status", "--json"))
     assert sum(day["usage"]["input_tokens"] for day in status["spending"]) == 321
 

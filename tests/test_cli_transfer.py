@@ -27,6 +27,7 @@ def test_a_dry_run_then_an_import_then_a_move_to_postgres(sqlite_url, postgres_u
     assert out == (
         "Would import 6 message(s) in 2 conversation(s) of user 'ada', "
         "read as chatgpt_export, text.\n"
+        "2 of them have no date, and count as said now.\n"
         "Skipped 1 record(s) with no dialogue.\n"
         "Learning from it would take about 6 model call(s). For that, import it with --learn.\n"
     )

@@ -15,8 +15,6 @@ from support.talk import assistant, ended, roles, texts, user
 from lastspoke import InvalidInput, Memory, StorageError
 from lastspoke.recall.terms import Vocabulary, pack_terms
 from lastspoke.store import log
-from lastspoke.transcripts.records import read_call
-from lastspoke.transfer import storing
 
 
 def logs(memory, who="ada"):
@@ -122,14 +120,85 @@ def test_a_log_of_events_gives_each_call_once(memory):
     assert logs(memory, CALLER) == [[ASKED, ANSWER]] * 2
 
 
-def test_a_call_from_a_webhook_is_the_one_that_a_file_gives(memory):
-    engine, call = memory._engine, read_call("retell", samples.retell())
-    for new in (4, 0):
-        with engine.write("default") as tx:
-            ready = storing.make_ready(call, engine)
-            assert len(storing.store(tx, memory._key(CALLER), ready, learn=True).match.new) == new
-    assert memory.import_files(file(samples.retell())).skipped == {"repeat": 1}
-    assert memory.status().due == 3
+def table(*rows):
+    return file(
+        "chat,role,text,time\n" + "".join(f"1,user,{c},2026-03-14 09:0{n}\n" for c, n in rows)
+    )
+
+
+@pytest.mark.parametrize("first", [0, 2])
+def test_a_forgotten_row_is_known_wherever_it_stands(memory, open_memory, tmp_path, first):
+    rows = list(zip(["a", "b", "secret", "d", "e"], range(5), strict=True))
+    chat = memory.conversation("1", user="ada")
+    memory.import_files(table(*rows[:2]), user="ada")
+    live = chat.append(user("Live"), user("Live too"))
+    memory.import_files(table(*rows[:4]), user="ada")
+    for message in (live[0], chat.messages()[-2]):
+        chat.forget_message(message.id)
+    memory.export(tmp_path / "all.jsonl")
+    (moved := open_memory(namespace="moved")).import_files(tmp_path / "all.jsonl")
+    for each in (memory, moved):
+        assert each.import_files(table(*rows[first:]), user="ada").skipped == {"forgotten": 1}
+        assert logs(each) == [["a", "b", "Live too", "d", "e"]]
+
+
+def test_a_forgotten_live_message_hides_no_new_one(memory):
+    memory.import_files(file([samples.chatgpt()]), user="ada")
+    chat = memory.conversation("tides", user="ada")
+    chat.forget_message(chat.append(user("Live"))[0].id)
+    assert memory.import_files(file([samples.chatgpt(more=["New"])]), user="ada").messages == 1
+
+
+def test_a_call_joins_what_the_application_stored_during_it(memory):
+    memory.conversation("call-1", user=CALLER).append(user(ASKED), assistant("Looking"))
+    assert [memory.import_files(file(samples.retell())).messages for _ in range(2)] == [3, 0]
+    assert logs(memory, CALLER) == [[ASKED, "Looking", ANSWER]]
+
+
+@pytest.mark.parametrize("about", [{"session_id": "s"}, {}])
+def test_a_log_of_requests_gives_each_message_once(memory, about):
+    def request(n):
+        prompt = {"role": "system", "content": f"It is {n} o'clock."}
+        messages, reply = listed(*"abcde"[: 2 * n - 1])["messages"], assistant("bdf"[n - 1])
+        logged = [reply["content"], {"choices": [{"message": reply}]}, [reply]][n - 1]
+        return about | {
+            "timestamp": f"2026-03-1{n}",
+            "messages": [prompt, *messages],
+            "response": logged,
+        }
+
+    report = memory.import_files(file(*map(request, (1, 2, 3))), user="ada")
+    assert (logs(memory), report.conversations) == ([list("abcdef")], 1)
+    days = [each.created_at.day for each in memory.user("ada").conversations()[0].transcript()]
+    assert days == [11, 11, 12, 12, 13, 13]
+    assert memory.import_files(file(*map(request, (3, 2))), user="ada").messages == 0
+
+
+def test_a_table_that_a_spreadsheet_has_saved_again_adds_nothing(memory):
+    for time in ("2026-03-14 09:30:41", "3/14/2026 9:30"):
+        memory.import_files(file(f"chat,role,text,time\n1,user,Hi,{time}\n"), user="ada")
+    assert logs(memory) == [["Hi"]]
+
+
+def test_one_day_is_not_enough_to_make_two_messages_the_same(memory):
+    tables = (file(f"chat,id,role,text,date\n1,1,user,{text},2026-03-14\n") for text in "ab")
+    assert "another message" in memory.import_files(*tables, user="ada").broken[0].error
+
+
+def test_people_who_are_not_known_share_no_user(memory):
+    names = ("None", "null", "Anonymous", "None", "4.47701E+11")
+    rows = "".join(f"s{n},{name},user,Hi\n" for n, name in enumerate(names))
+    report = memory.import_files(file("session,user_id,role,text\n" + rows))
+    assert report.users == tuple(f"anonymous-s{n}" for n in range(4))
+    assert ("rounded" in report.broken[0].error, report.undated) == (True, 4)
+
+    hidden = ('"Anonymous" <sip:trunk@carrier.example>', "+10000000000")
+    calls = [samples.vapi(caller, f"c{n}") for n, caller in enumerate(hidden)]
+    calls += [samples.elevenlabs(None, "c2"), samples.retell(None, "c3")]
+    calls[2]["data"]["user_id"] = CALLER
+    calls[3]["call"]["metadata"] = {"user_id": "ada"}
+    users = memory.import_files(file(*calls)).users
+    assert users == ("ada", "anonymous-c0", "anonymous-c1", "anonymous-c2")
 
 
 def test_a_broken_record_is_named_and_the_rest_are_imported(memory, tmp_path):

@@ -190,6 +190,9 @@ def _print_report(report: ImportReport, *, dry_run: bool) -> None:
         f"{report.conversations:,} conversation(s){whose if users else ''}"
         + (f", read as {', '.join(report.formats)}." if report.formats else ".")
     )
+    if report.undated:
+        advice = " If a column has it, pass --column time=NAME." * ("csv" in report.formats)
+        say(f"{report.undated:,} of them have no date, and count as said now.{advice}")
     for why, count in report.skipped.items():
         say(f"Skipped {count:,} {_SKIPPED[Skip(why)]}.")
     if report.broken:

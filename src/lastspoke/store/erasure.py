@@ -1,5 +1,6 @@
 """The deletions that forgetting is made of. The caller holds the owner's lock."""
 
+import hashlib
 from collections.abc import Sequence
 
 from lastspoke.messages import codec
@@ -46,12 +47,26 @@ def delete_messages(tx: Transaction, row: Row, seqs: Sequence[int]) -> set[int]:
     """Returns the turns that they belonged to."""
     turns, wanted = set(), "owner = ? AND conversation = ? AND seq = ?"
     for seq in seqs:
-        sql = f"DELETE FROM messages WHERE {wanted} RETURNING turn, in_turn, entry"
-        for turn, in_turn, entry in tx.rows(sql, *row.key, seq):
+        sql = f"""DELETE FROM messages WHERE {wanted}
+                  RETURNING turn, in_turn, entry, id, role, created_at"""
+        for turn, in_turn, entry, id, *about in tx.rows(sql, *row.key, seq):
+            trace = "INSERT INTO forgotten VALUES (?, ?, ?, ?, ?, ?)"
+            tx.run(trace, *row.key, seq, id_digest(id), *about)
             turns |= {turn} if in_turn else set()
             if entry is not None:
                 _delete_entries(tx, row.owner, "conversation = ? AND seq = ?", row.number, seq)
     return turns
+
+
+def id_digest(id: str) -> str:
+    return hashlib.sha256(id.encode()).hexdigest()[:16]
+
+
+def forgotten(tx: Transaction, row: Row) -> list[tuple[int, str, str, int]]:
+    """The seq, `id_digest`, role and time of each message that was deleted from it."""
+    sql = """SELECT seq, id_digest, role, created_at FROM forgotten
+             WHERE owner = ? AND conversation = ?"""
+    return tx.rows(sql, *row.key)
 
 
 def clear_turn(tx: Transaction, row: Row, number: int) -> None:

@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterable
 
 from lastspoke.messages.message import Message
+from lastspoke.messages.parts import Json
 from lastspoke.transcripts.names import plain_name
-from lastspoke.transcripts.transcript import Transcript, label, without_memory
+from lastspoke.transcripts.transcript import Transcript, inside, label, without_memory
 
 _WORDS = """anonymous restricted blocked unknown unavailable private privatenumber withheld hidden
             unknowncaller nocallerid outofarea null none undefined na"""
 # Carriers also send the first five as they are spelled on a keypad.
 _SPELLED = ("266696687", "7378742833", "2562533", "8656696", "86282452253")
 _WITHHELD = {"", *_WORDS.split(), *_SPELLED, *(f"1{each}" for each in _SPELLED)}
+_NOBODY = {"", "none", "null", "nil", "nan", "undefined", "unknown", "anonymous"}
 _ADDRESS = re.compile(r"(?:sips?|tel|whatsapp):([^@;>]*)(@[^;>]*)?", re.IGNORECASE)
 _SHORTEST_NUMBER = 7
 
@@ -22,7 +24,12 @@ def caller_id(given: object) -> str | None:
     address = _ADDRESS.search(text)
     name, host = (address[1], address[2] or "") if address else (text, "")
     number = re.sub(r"[\s().-]", "", name)
-    if is_withheld(name):
+    shown = text.partition("<")[0].strip('" ')  # as in "Anonymous" <sip:trunk@carrier>
+    if (
+        is_withheld(name)
+        or (shown and is_withheld(shown))
+        or re.fullmatch(r"\+?\d{1,3}0{7,}", number)
+    ):
         return None
     if re.fullmatch(rf"\+?[0-9]{{{_SHORTEST_NUMBER},}}", number):
         return number
@@ -41,7 +48,13 @@ def call(vendor: str, id: object, caller: str | None, messages: Iterable[Message
 
 
 def user_of(transcript: Transcript) -> str | None:
-    """A call with no caller id has a user of its own, so that no two such callers share one."""
-    if transcript.user is None and transcript.final and transcript.id:
-        return f"anonymous-{transcript.id}"
+    """Whoever is not known has a user of their own, so that no two such people share one."""
+    if transcript.final if transcript.user is None else plain_name(transcript.user) in _NOBODY:
+        return transcript.id and f"anonymous-{transcript.id}"
     return transcript.user
+
+
+def named_user(call: Json) -> str | None:
+    """As the backend that created a call has put it in the call's metadata."""
+    user = label(inside(call, "metadata").get("user_id"))
+    return None if user is None or is_withheld(user) else user

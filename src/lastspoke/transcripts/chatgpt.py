@@ -24,7 +24,8 @@ _CITATION = re.compile(" ?\ue200[^\ue200\ue201]*\ue201|[\ue200-\ue206]| ?【[\\d
 
 
 def fits(record: Json) -> bool:
-    return "mapping" in record or "current_node" in record or {"title", "create_time"} <= {*record}
+    is_empty = {"title", "create_time"} <= record.keys() and "messages" not in record
+    return "mapping" in record or "current_node" in record or is_empty
 
 
 def read(record: Json) -> Transcript:

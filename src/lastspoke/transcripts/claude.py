@@ -24,7 +24,12 @@ _PLACEHOLDER = re.compile(r"```\nThis block is not supported on your current dev
 
 
 def fits(record: Json) -> bool:
-    return "chat_messages" in record
+    items = record.get("chat_messages")
+    others = isinstance(items, list) and any(
+        inside(each).keys().isdisjoint({"text", "content"}) and "message" in inside(each)
+        for each in items
+    )
+    return "chat_messages" in record and not others
 
 
 def read(record: Json) -> Transcript:

@@ -22,11 +22,12 @@ _SILENCE = ("...", "…")
 
 def fits(record: Json) -> bool:
     if "data" in record:
-        return "event_timestamp" in record or str(record.get("type")).startswith(
-            ("post_call_", "call_initiation_")
-        )
-    return {"conversation_id", "agent_id"} <= record.keys() and bool(
-        record.keys() & {"transcript", "call_duration_secs"}
+        is_event = "event_timestamp" in record and "agent_id" in inside(record, "data")
+        return is_event or str(record.get("type")).startswith(("post_call_", "call_initiation_"))
+    turns = record.get("transcript")
+    is_ours = isinstance(turns, list) and all("content" not in inside(each) for each in turns)
+    return {"conversation_id", "agent_id"} <= record.keys() and (
+        is_ours or "call_duration_secs" in record
     )
 
 
@@ -46,7 +47,8 @@ def read(record: Json) -> Reading:
         or inside(metadata, "whatsapp").get("whatsapp_user_id")
     )
     user = label(data.get("user_id"))
-    if user and calls.is_withheld(user):
+    # A browser may choose its own, and must not pass for a caller by it.
+    if user and (calls.is_withheld(user) or (user.startswith("+") and calls.caller_id(user))):
         user = None
     return calls.call("elevenlabs", data.get("conversation_id"), caller or user, messages)
 

@@ -58,7 +58,9 @@ def _read_text(opened: IO[str], options: Options) -> Iterator[Found]:
         raise InvalidInput("The file is empty.")
     if format not in (None, "csv", "text") or (format is None and json_values.is_json(head)):
         return records.read_records(json_values.read_values(opened, head), options)
-    if format != "text" and (header := table.find_header(head, options)):
+    header = None if format == "text" else table.find_header(head, options)
+    # A table may be something that a speaker has said.
+    if header and (format or not text.begins_by(header.line, head, options)):
         return table.read_table(opened, header, options)
     if format == "text" or (format is None and text.is_transcript(head, options)):
         return text.read_transcript(opened, options)

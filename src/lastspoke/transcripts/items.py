@@ -1,7 +1,9 @@
 """One message of a list or a table: a provider's own shape, or fields by their usual names."""
 
 import json
+import re
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from lastspoke.errors import InvalidInput
@@ -17,6 +19,9 @@ from lastspoke.transcripts.transcript import inside, label, tool_call, words
 
 # What a provider's message holds beside the fields. The rest of a row is not stored.
 _KEPT = ("function_call", "refusal", "audio", "reasoning_content", "phase", "weight", "is_error")
+_CLOCK = re.compile(r"(\d\d?)(?:[:.](\d\d)((?:[:\sA-Za-z+-].*)?)|(\s*[ap]m))", re.IGNORECASE)
+_FRACTION = re.compile(r"0\.\d{3,}")
+_GEMINI_PARTS = ("text", "function", "inline", "file", "executable", "code", "thought")
 _TRUE = ("true", "t", "yes", "y", "1", "1.0")
 
 
@@ -36,9 +41,11 @@ def fields_of(item: Json, options: Options) -> Json:
 def time_of(fields: Json) -> object:
     """A table may have the date in one column and the time of day in another."""
     date, time = fields.get("date"), fields.get("time")
-    if date and isinstance(time, str) and ":" in time[:3]:
-        return f"{date} {time}"
-    return time or date
+    if date and (clock := _CLOCK.fullmatch(str(time).strip())):
+        return f"{date} {clock[1]}:{clock[2] or '00'}{clock[3] or clock[4] or ''}"
+    if date and _FRACTION.fullmatch(str(time)):  # of a day, as a spreadsheet holds a time
+        return f"{date} {timedelta(seconds=int(float(str(time)) * 86_400))}"
+    return inside(time).get("$date") or time or date
 
 
 def is_providers_own(item: Json) -> bool:
@@ -56,7 +63,10 @@ def read_item(item: Json, fields: Json, options: Options) -> list[Message]:
     if is_providers_own(item):
         return read_messages({k: v for k, v in item.items() if k != "created_at"}, options.limits)
     if "parts" in item and "text" not in fields:
-        return _read_parts(item, options)
+        parts = item["parts"] if isinstance(item["parts"], list) else [item["parts"]]
+        if not any("type" in inside(each) for each in parts):
+            return _read_parts(item, parts, options)
+        fields = {**fields, "text": parts}  # typed blocks, as in Vercel's AI SDK
     role = need_role(label(fields.get("role")), options.roles)
     if role == "call":
         return [_read_calls(fields.get("text"))]
@@ -83,10 +93,12 @@ def read_item(item: Json, fields: Json, options: Options) -> list[Message]:
     return [*results, message]
 
 
-def _read_parts(item: Json, options: Options) -> list[Message]:
+def _read_parts(item: Json, parts: list[Any], options: Options) -> list[Message]:
     role = need_role(label(item.get("role")) or "user", options.roles)
-    parts = item["parts"] if isinstance(item["parts"], list) else [item["parts"]]
     parts = [{"text": part} if isinstance(part, str) else part for part in parts]
+    keys = [key for part in parts for key in inside(part)]
+    if keys and not any(key.startswith(_GEMINI_PARTS) for key in keys):
+        raise InvalidInput(f"These parts are of no known kind. Their keys are {keys!r:.100}.")
     content = {"role": "model" if role == "assistant" else "user", "parts": parts}
     messages = read_messages(content, options.limits)
     return [say("system", each.text) for each in messages] if role == "system" else messages

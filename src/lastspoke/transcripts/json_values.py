@@ -46,10 +46,10 @@ def read_values(text: IO[str], head: str) -> Iterator[Value]:
 def _is_json_lines(head: str) -> bool:
     lines = islice(filter(_is_content, head.split("\n")), 3)
     first, second, third = [*lines, "", "", ""][:3]
-    if second and not isinstance(_parse(first), InvalidInput):
+    if second and not isinstance(parse(first), InvalidInput):
         return True
     # Only the first line may be broken.
-    whole = isinstance(_parse(second), dict) and not second.rstrip().endswith(",")
+    whole = isinstance(parse(second), dict) and not second.rstrip().endswith(",")
     return whole and first.lstrip().startswith("{") and not third.lstrip().startswith(("]", ","))
 
 
@@ -61,10 +61,10 @@ def _is_content(line: str) -> bool:
 def _read_lines(text: IO[str]) -> Iterator[Value]:
     for number, line in enumerate(text, 1):
         if _is_content(line):
-            yield Value(f"line {number}", _parse(line))
+            yield Value(f"line {number}", parse(line))
 
 
-def _parse(line: str) -> Any:
+def parse(line: str) -> Any:
     try:
         # Files that were joined with `cat` have a byte-order mark inside.
         line = line.lstrip("\ufeff").rstrip().removesuffix(",")

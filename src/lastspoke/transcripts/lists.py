@@ -18,10 +18,11 @@ from lastspoke.transcripts.transcript import Transcript, inside, label, stamp, w
 
 _LISTS = (
     *("messages", "contents", "conversations", "conversation", "items", "input"),
-    *("chathistory", "history", "transcript", "turns", "dialogue", "chat"),
+    *("chathistory", "history", "transcript", "turns", "dialogue", "chat", "chatmessages"),
 )
 _SYSTEM = ("system", "systemprompt", "instructions", "systeminstruction")
-_LAST_REPLY = ("preferredoutput", "chosen")  # of a preference set
+_PREFERRED = ("preferredoutput", "chosen")  # of a preference set
+_LOGGED = ("response", "completion", "output", "reply", "answer")  # beside a logged request
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "image", "document")
 
 
@@ -56,11 +57,13 @@ def items_of(record: Json, options: Options) -> list[Any] | None:
 def read_record(record: Json, options: Options, times: Times) -> Transcript:
     named, items = _by_plain_name(record), items_of(record, options) or []
     named = _by_plain_name(inside(record, "config")) | named
-    for name in _LAST_REPLY:
-        if reply := named.get(name):
-            reply = {"role": "assistant", "content": reply} if isinstance(reply, str) else reply
-            items = [*items, *(reply if isinstance(reply, list) else [reply])]
+    for name in _PREFERRED:
+        items = [*items, *_as_items(named.get(name))]
     format, messages = read_items(items, options, times)
+    if messages and messages[-1].role != "assistant":
+        logged = _as_items(next(filter(None, map(named.get, _LOGGED)), None))
+        if logged and all(is_message(inside(each), options) for each in logged):
+            format, messages = read_items([*items, *logged], options, times)
     if system := next(filter(None, map(named.get, _SYSTEM)), None):
         prompt = {"role": "system", "content": system}
         messages[:0] = map(without_memory, read_item(prompt, fields_of(prompt, options), options))
@@ -69,7 +72,7 @@ def read_record(record: Json, options: Options, times: Times) -> Transcript:
 
     first = fields_of(items[0], options) if items else {}
     fields = fields_of(record, options)
-    if messages and not any(each.created_at for each in messages):
+    if messages and not (timed := any(each.created_at for each in messages)):
         messages[0] = replace(messages[0], created_at=times.read(time_of(fields)))
     id = label(fields.get("conversation")) or label(fields.get("id"))
     user = label(fields.get("user")) or label(inside(record, "metadata").get("user_id"))
@@ -79,7 +82,14 @@ def read_record(record: Json, options: Options, times: Times) -> Transcript:
         id=id or label(first.get("conversation")),
         user=user or label(first.get("user")),
         title=label(named.get("title")),
+        timed=bool(messages) and timed,
     )
+
+
+def _as_items(reply: object) -> list[Any]:
+    if isinstance(reply, str):
+        reply = reply and {"role": "assistant", "content": reply}
+    return reply if isinstance(reply, list) else [reply] if reply else []
 
 
 def read_items(items: Sequence[Any], options: Options, times: Times) -> tuple[str, list[Message]]:

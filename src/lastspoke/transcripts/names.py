@@ -9,7 +9,8 @@ from typing import Literal
 from lastspoke.errors import InvalidInput
 
 _ROLES = {
-    "user": "user human customer caller client visitor guest prompter you me inbound incoming",
+    "user": """user enduser human customer caller client visitor guest prompter you me inbound
+               incoming""",
     "assistant": """assistant agent ai bot chatbot aiassistant gpt chatgpt claude gemini bard bing
                     model operator support outbound outgoing""",
     "system": "system developer",
@@ -24,11 +25,12 @@ FIELDS = {
                sender author from who direction messagetype type""",
     "text": "content text messagetext messagecontent messagebody message body utterance msg value",
     "conversation": """conversationid sessionid threadid chatid callid dialogueid dialogid convid
-                       ticketid conversation session thread chat""",
+                       ticketid roomid channelid interactionid conversation session thread chat""",
     "user": "userid customerid user customer username",
     "time": """createdat timestamp sentat datetime createtime createdtime createdon insertedat
-               createdatutc timestamputc timeutc created sent ts time""",
-    "date": "date createddate messagedate",
+               createdatutc timestamputc timeutc messagetimestamp messagetime senttime senton
+               receivedat eventtime created sent ts time""",
+    "date": "date createddate messagedate datecreated sentdate datesent",
     "id": "messageid msgid id",
     "seq": "seq sequence position turn turnindex messageindex",
     "name": "name",

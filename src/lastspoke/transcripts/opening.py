@@ -21,7 +21,7 @@ UNREADABLE = (OSError, EOFError, UnicodeError, zipfile.BadZipFile, zlib.error)
 
 _CHUNK = 1024 * 1024
 _EXPORTED = re.compile(r"(?:^|/)conversations(?:-\d+)?\.json$")
-_READABLE = re.compile(r"\.(?:json|jsonl|ndjson|csv|tsv|txt|md)$", re.IGNORECASE)
+_READABLE = re.compile(r"\.(?:json|jsonl|ndjson|csv|tsv|txt|log|md)$", re.IGNORECASE)
 _HIDDEN = re.compile(r"(?:^|/)(?:\.|__MACOSX/)")
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from lastspoke.errors import InvalidInput
 from lastspoke.messages.parts import Json
 from lastspoke.transcripts import chatgpt, claude, elevenlabs, lists, retell, ultravox, vapi
-from lastspoke.transcripts.json_values import Value
+from lastspoke.transcripts.items import fields_of
+from lastspoke.transcripts.json_values import Value, parse
 from lastspoke.transcripts.options import Options
 from lastspoke.transcripts.rows import Rows
 from lastspoke.transcripts.times import Times
@@ -65,7 +66,7 @@ def _is_message(value: Any, options: Options) -> bool:
     return (
         isinstance(value, dict)
         and options.format not in _SHAPES
-        and not any(shape.fits(value) for shape in _SHAPES.values())
+        and not _shape_of(value, options)
         and not lists.holds_messages(value, options)
         and lists.is_message(value, options)
     )
@@ -87,6 +88,10 @@ def _read(position: str, value: Any, options: Options, times: Times) -> Iterator
         yield from _read_list(position, value, options, times)
     elif key := next((k for k in _WRAPPERS if isinstance(value.get(k), list | dict)), None):
         yield from _read(position, value[key], options, times)
+    elif isinstance(body := value.get("body"), str) and body.startswith("{"):
+        yield from _read(position, parse(body), options, times)  # as a gateway logs a request
+    elif "event" in value and not fields_of(value, options).keys() & {"role", "text"}:
+        yield Found(position, Skip.NO_DIALOGUE)
     elif options.format in _SHAPES:  # it lacks that format's marks, but may have its dialogue
         found = attempt(position, _SHAPES[options.format].read, value)
         yield found._replace(item=_unknown(value)) if isinstance(found.item, Skip) else found

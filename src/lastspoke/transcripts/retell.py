@@ -44,7 +44,8 @@ def read(record: Json) -> Reading:
     if not items:
         messages = stamp(text.read_call(words(call.get("transcript"))), None, start)
     number = call.get("to_number" if call.get("direction") == "outbound" else "from_number")
-    return calls.call("retell", call.get("call_id"), calls.caller_id(number), messages)
+    user = calls.named_user(call) or calls.caller_id(number)
+    return calls.call("retell", call.get("call_id"), user, messages)
 
 
 def _read_message(item: Json) -> list[Message]:

@@ -1,7 +1,7 @@
 """Gathers messages that come one to a row, in any order, into conversations."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import compress
 from operator import not_
@@ -103,16 +103,22 @@ class Rows:
         return grouped
 
     def _in_order(self, rows: list[Row]) -> list[Row]:
-        """By their numbers or else their times, if all have one: a table may be in any order."""
+        """By number, time and id, as far as all have those: a table may be in any order."""
         every = [fields_of(item, self._options) for _, item in rows]
-        keys: list[Any] = [None]
-        with suppress(KeyError, TypeError, ValueError, OverflowError):
-            keys = [float(fields["seq"]) for fields in every]
-        if None in keys:
-            with suppress(InvalidInput):  # reading the row will name it
-                keys = [self._times.read(time_of(fields)) for fields in every]
-        if None in keys:
+        readers: list[Callable[[Json], object]] = [
+            lambda fields: float(fields["seq"]),
+            lambda fields: self._times.read(time_of(fields)),
+            lambda fields: int(fields["id"]),
+        ]
+        columns = []
+        for read in readers:
+            # Reading the row will name a bad time.
+            with suppress(KeyError, TypeError, ValueError, OverflowError):
+                column = list(map(read, every))
+                columns += [] if None in column else [column]
+        if not columns:
             return rows
+        keys: list[Any] = list(zip(*columns, strict=True))
         pairs = list(zip(keys, rows, strict=True))
         if keys[0] > keys[-1] and keys == sorted(keys, reverse=True):
             pairs.reverse()  # so are the rows that tie

@@ -24,13 +24,14 @@ EXPORTED = (
 _DELIMITERS = ",;\t|"
 _MOST_ABOVE_HEADER = 50
 _LONGEST_CELL = 2**31 - 1
-_RULE = re.compile(r"[\s=+:|`-]*|\(\d+ rows?\)")
+_RULE = re.compile(r"[\s=+:|`-]*|\(\d+ rows?\)|total:? *\d+(?: [a-z]+)?", re.IGNORECASE)
 
 
 class Header(NamedTuple):
     line: int
     delimiter: str
     columns: list[str]
+    quoted: bool = True
 
 
 def find_header(head: str, options: Options) -> Header | None:
@@ -38,8 +39,19 @@ def find_header(head: str, options: Options) -> Header | None:
     for header in _candidates(head):
         found = find_fields(header.columns, options.columns)
         if wanted <= found.keys() and not _missing(header, options):
-            return header
+            return header._replace(quoted=_is_quoted(head, header))
     return None
+
+
+def _is_quoted(head: str, header: Header) -> bool:
+    """A database writes tabs with a row to each line, and there a quote is part of the text."""
+    lines = [each for each in head.split("\n")[header.line : -1] if each.strip()]
+    if header.delimiter != "\t" or len({each.count("\t") for each in lines}) != 1:
+        return True
+    try:
+        return len(list(csv.reader(lines, delimiter="\t", strict=True))) == len(lines)
+    except csv.Error:
+        return False
 
 
 def no_header(head: str, options: Options) -> InvalidInput | None:
@@ -67,8 +79,10 @@ def read_table(text: IO[str], header: Header, options: Options) -> Iterator[Foun
     needed = {find_fields(columns, options.columns)[field] for field in ("role", "text")}
     lines = _Lines(islice(text, header.line, None))
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
+    if not header.quoted:
+        reader = csv.reader(lines, delimiter=header.delimiter, quoting=csv.QUOTE_NONE)
     with Rows(options, Times(options.day_first), "csv") as rows:
-        read = 0
+        read, whose, last = 0, find_fields(columns, options.columns).get("conversation"), ""
         for cells in reader:
             position, read = f"line {header.line + read + 1}", reader.line_num
             cells = [cell.removeprefix("'") if exported else _plain(cell) for cell in cells]
@@ -78,6 +92,8 @@ def read_table(text: IO[str], header: Header, options: Options) -> Iterator[Foun
                 yield Found(position, InvalidInput("A quote opens here and never closes."))
                 return
             row = dict(zip(columns, cells, strict=False))
+            if whose in row:  # a sheet may name a conversation only on its first row
+                last = row[whose] = row[whose] or last
             # Some programs leave out empty cells at a row's end. A file's end may be cut off.
             enough = row.keys() >= needed if lines.last.endswith("\n") else row.keys() >= {*columns}
             if not enough or any(cells[len(columns) :]):

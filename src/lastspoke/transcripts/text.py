@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import IO, NamedTuple, cast
+from typing import IO, NamedTuple, cast, get_args
 
 from lastspoke.errors import InvalidInput
 from lastspoke.messages.message import Message, Role, say
 from lastspoke.transcripts.names import find_role, plain_name, unknown_role
 from lastspoke.transcripts.options import Options
 from lastspoke.transcripts.times import Times
-from lastspoke.transcripts.transcript import Found, Transcript, tidy, without_memory
+from lastspoke.transcripts.transcript import Found, Transcript, tidy, tool_result, without_memory
 
 _LABEL = re.compile(
     r"""[\s>*_#-]{0,12}
@@ -23,8 +23,11 @@ _LABEL = re.compile(
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _RULE = re.compile(r"\n\s*(?:-{3,}|={3,}|\*{3,})\Z")
+_DAY = re.compile(r"date: *(\d{1,4}[/.-]\d\d?[/.-]\d{1,4}|[a-z\d ,]+\d{4})", re.IGNORECASE)
+_CLOCK = re.compile(r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d)?(?: ?[ap]m)?", re.IGNORECASE)
 # These also begin lines of ordinary speech, as in "Model: X200".
 _DOUBTFUL = {"model", "me", "you", "client", "support", "guest", "operator", "developer"}
+_DOUBTFUL |= {"function", "observation"}
 
 
 class _Line(NamedTuple):
@@ -37,6 +40,13 @@ def is_transcript(head: str, options: Options) -> bool:
     return bool(_speakers(_lines(head.split("\n")), options.roles))
 
 
+def begins_by(line: int, head: str, options: Options) -> bool:
+    """Whether a dialogue of both sides has begun by that line."""
+    lines = _lines(head.split("\n"))
+    turns = _turns(lines, speakers := _speakers(lines, options.roles))
+    return {"user", "assistant"} <= {*speakers.values()} and turns[0][0].number <= line
+
+
 def read_transcript(text: IO[str], options: Options) -> Iterator[Found]:
     """The whole file is one conversation. What is above the first speaker is its title."""
     lines, times = _lines(text), Times(options.day_first)
@@ -45,21 +55,26 @@ def read_transcript(text: IO[str], options: Options) -> Iterator[Found]:
     if not turns:
         raise InvalidInput("No line begins with a speaker, such as `User:` or `Agent:`.")
     # With only one side known, the other's words would be taken for more of that side's.
-    if not {"user", "assistant"} <= {*speakers.values()}:
-        for line in lines[turns[0][0].number :]:
-            if line.label and plain_name(line.label["name"]) not in speakers:
-                yield Found(f"line {line.number}", unknown_role(line.label["name"]))
-                return
+    one_sided, roles = not {"user", "assistant"} <= {*speakers.values()}, dict(turns)
+    role = ""
+    for line in lines[turns[0][0].number - 1 :]:
+        role = roles[line].role if line in roles else role
+        if line.label and line not in roles and (one_sided or _is_a_third_party(line, role)):
+            yield Found(f"line {line.number}", unknown_role(line.label["name"]))
+            return
+    above = [line.text.strip("#= \t") for line in lines[: turns[0][0].number - 1]]
+    day = next((found[1] for each in above if (found := _DAY.fullmatch(each))), None)
     for line, _ in turns:
-        times.notice(_time(line))
+        times.notice(_time(line, day))
     messages = []
     for line, message in turns:
         try:
-            messages.append(replace(without_memory(message), created_at=times.read(_time(line))))
+            messages.append(
+                replace(without_memory(message), created_at=times.read(_time(line, day)))
+            )
         except InvalidInput as error:
             yield Found(f"line {line.number}", error)
             return
-    above = (line.text.strip("#= \t") for line in lines[: turns[0][0].number - 1])
     title = next(filter(None, above), None)
     yield Found(f"line {turns[0][0].number}", tidy(Transcript("text", messages, title=title)))
 
@@ -87,15 +102,34 @@ def _lines(texts: Iterable[str]) -> list[_Line]:
 
 
 def _speakers(lines: list[_Line], given: Mapping[str, str]) -> dict[str, Role]:
-    names = {plain_name(line.label["name"]) for line in lines if line.label}
-    roles = {name: find_role(name, given) for name in names}
+    labels = (line.label for line in lines if line.label)
+    roles: dict[str, str | None] = {}
+    for label in labels:
+        name = plain_name(label["name"])
+        roles[name] = roles.get(name) or _role_of(label, given)
     doubtful = _DOUBTFUL - set(map(plain_name, given))
     sure = {role for name, role in roles.items() if name not in doubtful}
     return {
         name: cast(Role, role)
         for name, role in roles.items()
-        if role in ("user", "assistant", "system") and not (name in doubtful and role in sure)
+        if role in get_args(Role) and not (name in doubtful and role in sure)
     }
+
+
+def _role_of(label: re.Match[str], given: Mapping[str, str]) -> str | None:
+    """Also of `Sarah (Agent)`, `Agent Smith` and `User 2`, but not of `User ID`."""
+    first, _, rest = label["name"].strip().partition(" ")
+    is_titled = rest.isdigit() or (first.lower() == "agent" and rest.istitle())
+    names = (label["name"], label["after"] or "", first if is_titled else "")
+    return next(filter(None, (find_role(each, given) for each in names)), None)
+
+
+def _is_a_third_party(line: _Line, after: str) -> bool:
+    """A name with a title or a time, whose words must not be learned as the user's."""
+    assert line.label
+    stamps = (each or "" for each in line.label.group("before", "bare", "after"))
+    is_marked = (line.label["after"] or "").istitle() or any(map(_CLOCK.search, stamps))
+    return after == "user" and line.label["name"].istitle() and is_marked
 
 
 def _turns(lines: list[_Line], speakers: Mapping[str, Role]) -> list[tuple[_Line, Message]]:
@@ -106,13 +140,19 @@ def _turns(lines: list[_Line], speakers: Mapping[str, Role]) -> list[tuple[_Line
         elif turns:
             turns[-1][2].append(line.text)
     return [
-        (line, say(role, _RULE.sub("", "\n".join(said).strip()).strip()))
+        (line, _message(role, _RULE.sub("", "\n".join(said).strip()).strip()))
         for line, role, said in turns
     ]
 
 
-def _time(line: _Line) -> str | None:
+def _message(role: Role, text: str) -> Message:
+    return tool_result(None, None, text) if role == "tool" else say(role, text)
+
+
+def _time(line: _Line, day: str | None) -> str | None:
     """Brackets may hold a name instead, and a bare number may count the lines."""
     assert line.label
-    stamps = (each.strip(" -,") for each in line.label.group("before", "bare", "after") if each)
-    return next((each for each in stamps if re.search(r"\d{4}|\d[/.-]\d+[/.-]\d", each)), None)
+    stamps = [each.strip(" -,") for each in line.label.group("before", "bare", "after") if each]
+    dated = (each for each in stamps if re.search(r"\d{4}|\d[/.-]\d+[/.-]\d", each))
+    clock = next((each for each in stamps if _CLOCK.fullmatch(each)), "")
+    return next(dated, None) or (day and f"{day} {clock}")

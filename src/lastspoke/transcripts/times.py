@@ -43,9 +43,12 @@ class Times:
     def __init__(self, day_first: bool | None = None) -> None:
         self._given = day_first
         self._shown: dict[bool, str] = {}  # for each order, a date that needs it
+        self._has_offsets = False  # then a number such as 45000 is one too, and not a day
 
     def notice(self, value: object) -> bool:
         """Learns from a date. Says whether it could be read either way."""
+        if _NUMBER.fullmatch(text := str(value)[:30]):
+            self._has_offsets |= float(text.replace(",", ".")) < _SPREADSHEET_DAYS[0]
         if not (match := isinstance(value, str) and _DAY_AND_MONTH.search(value)):
             return False
         first, second = int(match[1]), int(match[3])
@@ -60,7 +63,7 @@ class Times:
                 time = self._read_text(" ".join(value.split()))
                 return time and (time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC))
             if isinstance(value, int | float) and not isinstance(value, bool):
-                return _read_number(value)
+                return self._read_number(value)
             if value is None:
                 return None
         except InvalidInput:
@@ -73,7 +76,7 @@ class Times:
         if len(text) > 100:
             raise ValueError
         if _NUMBER.fullmatch(text) and not _COMPACT.fullmatch(text):
-            return _read_number(float(text.replace(",", ".")))
+            return self._read_number(float(text.replace(",", ".")))
         with suppress(ValueError):
             return datetime.fromisoformat(text)
         if not _COMPACT.fullmatch(text) and _NO_DATE.fullmatch(text):
@@ -85,6 +88,9 @@ class Times:
         if time.year == 1:
             raise ValueError
         return time
+
+    def _read_number(self, number: float) -> datetime | None:
+        return None if self._has_offsets and number < _LEAST_SECONDS else _read_number(number)
 
     def _year_first(self, match: re.Match[str]) -> str:
         first, second = int(match[1]), int(match[3])

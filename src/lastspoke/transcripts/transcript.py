@@ -15,7 +15,10 @@ from lastspoke.messages.parts import Json, Part, Text, ToolCall, ToolResult
 
 @dataclass(frozen=True)
 class Transcript:
-    """One conversation. A `final` one cannot grow, so it is stored once whatever a copy says."""
+    """One conversation. A `final` one cannot grow, so it is stored once whatever a copy says.
+
+    If it is not `timed`, its messages have only their record's time, which a later copy may change.
+    """
 
     format: str
     messages: Sequence[Message]
@@ -23,6 +26,7 @@ class Transcript:
     user: str | None = None
     title: str | None = None
     final: bool = False
+    timed: bool = True
 
 
 class Skip(StrEnum):
@@ -107,6 +111,7 @@ def words(value: object) -> str:
 
 def label(value: object) -> str | None:
     """An id or a name, which a table may hold as a number."""
+    value = inside(value).get("$oid", value)  # as MongoDB exports one
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return str(value).strip() or None if isinstance(value, str | int) else None

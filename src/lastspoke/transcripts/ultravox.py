@@ -17,7 +17,6 @@ from lastspoke.transcripts.transcript import (
     Reading,
     Skip,
     inside,
-    label,
     stamp,
     tool_call,
     tool_result,
@@ -45,7 +44,7 @@ def read(record: Json) -> Reading:
     start = read_time(call.get("joined") or call.get("created"))
     messages: list[Message] = []
     for _, stage in groupby(items, key=lambda item: item.get("callStageId")):
-        for item in _without_inherited(list(stage)):
+        for item in stage if record.get("mode") == "in_call" else _without_inherited(list(stage)):
             messages += stamp(_read_message(item), None, later(start, _offset(item)))
     if messages and not messages[0].created_at:
         messages[0] = replace(messages[0], created_at=start)
@@ -128,5 +127,4 @@ def _caller(call: Json) -> str | None:
     metadata = inside(call, "metadata")
     placed = (inside(each, "outgoing").get("to") for each in inside(call, "medium").values())
     number = next(filter(None, placed), None) or metadata.get("ultravox.sip.caller_id")
-    user = label(metadata.get("user_id"))
-    return user if user and not calls.is_withheld(user) else calls.caller_id(number)
+    return calls.named_user(call) or calls.caller_id(number)

@@ -16,6 +16,7 @@ from lastspoke.transcripts.transcript import (
 )
 
 _REPORT = "end-of-call-report"
+_OF_A_CALL = ("artifact", "endedReason", "phoneCallProvider", "phoneNumberId", "costBreakdown")
 
 
 def fits(record: Json) -> bool:
@@ -23,7 +24,7 @@ def fits(record: Json) -> bool:
     return (
         ("type" in event and "role" not in record and "content" not in event)
         or record.get("type") == _REPORT
-        or {"id", "orgId"} <= record.keys()
+        or ({"id", "orgId"} <= record.keys() and not record.keys().isdisjoint(_OF_A_CALL))
     )
 
 
@@ -47,7 +48,7 @@ def read(record: Json) -> Reading:
         messages = stamp(text.read_call(flat), None, start)
     customer = inside(event, "customer") or inside(call, "customer")
     caller = calls.caller_id(customer.get("number") or customer.get("sipUri"))
-    return calls.call("vapi", call.get("id"), caller, messages)
+    return calls.call("vapi", call.get("id"), calls.named_user(call) or caller, messages)
 
 
 def _read_message(item: Json) -> list[Message]:

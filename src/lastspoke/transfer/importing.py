@@ -1,6 +1,7 @@
 """Runs an import: reads files, stores their transcripts in batches, and keeps count."""
 
 import marshal
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
@@ -28,6 +29,7 @@ from lastspoke.transfer.storing import Plan, Ready
 # A transaction takes whole conversations of one user up to these, so that other writers get in.
 _BATCH_MESSAGES = 500
 _BATCH_BYTES = 4 * 1024 * 1024
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")  # many phone numbers give the same
 
 
 class Importer:
@@ -69,6 +71,9 @@ class Importer:
                 self.tally.skipped[item] += 1
             elif isinstance(item, InvalidInput):
                 self.tally.broken.append(broken(str(item)))
+            elif not self._user and _ROUNDED.fullmatch(item.user or ""):
+                why = f"The user id {item.user} was rounded by a spreadsheet. Save it as text."
+                self.tally.broken.append(broken(why))
             elif user := self._user or user_of(item):
                 self._take(user, item, broken)
             else:
@@ -141,12 +146,13 @@ def _count(tally: Tally, user: str, ready: Ready, plan: Plan, rates: Rates) -> N
     match, row = plan
     if new := match.new:
         tally.messages += len(new)
-        tally.formats[ready.transcript.format] += 1
+        tally.added_to[user, match.id] = ready.transcript.format
         tally.users.add(user)
+        tally.undated += sum(ready.pending[at].message.created_at is None for at in new)
     else:
         tally.skipped[Skip.REPEAT] += 1
-    if forgotten := match.seqs.count(None):
-        tally.skipped[Skip.FORGOTTEN] += forgotten
+    if match.forgotten:
+        tally.skipped[Skip.FORGOTTEN] += match.forgotten
     if row is None or row.learn:
         pairs = zip(match.seqs, ready.pending, strict=False)
         spoken = [(seq, each.tokens) for seq, each in pairs if seq and each.terms is not None]

@@ -66,6 +66,12 @@ _TYPES = (
         stamp=("role", "id"),
     ),
     RecordType(
+        "forgotten",
+        "forgotten",
+        ("conversation", "seq"),
+        _fields("conversation:conversation seq:positive id_digest:id role:role created_at:time"),
+    ),
+    RecordType(
         "correction",
         "corrections",
         ("conversation", "seq", "number"),

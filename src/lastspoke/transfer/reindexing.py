@@ -31,7 +31,7 @@ def reindex(tx: Transaction, key: OwnerKey, changes: Changes, tally: Tally, how:
         _set_watermarks(tx, row, changes.before.get(row.number), exported, tally)
         if row.number in changes.conversations:
             _index_messages(tx, row, how.words.pack_terms)
-            tally.formats["lastspoke"] += 1
+            tally.added_to[key.name, row.id] = "lastspoke"
         else:
             tally.skipped[Skip.REPEAT] += 1
         if row.learn and (unlearned := min(row.folded_seq, row.reflected_seq)) < row.last_seq:

@@ -23,7 +23,7 @@ class ImportReport:
     """`conversations` counts those begun or added to, and `formats` the same by format.
 
     `users` are those who gained anything. `model_calls` is about how many it takes to learn what is
-    in the files and not yet learned.
+    in the files and not yet learned. `undated` counts the messages that got the import's time.
     """
 
     conversations: int
@@ -33,6 +33,7 @@ class ImportReport:
     skipped: dict[str, int]
     broken: tuple[BrokenRecord, ...]
     model_calls: int
+    undated: int
 
 
 @dataclass
@@ -40,28 +41,31 @@ class Tally:
     """A report in the making. A transaction's own is added once it has committed."""
 
     messages: int = 0
+    undated: int = 0
     users: set[str] = field(default_factory=set)
-    formats: Counter[str] = field(default_factory=Counter)
     skipped: Counter[Skip] = field(default_factory=Counter)
     broken: list[BrokenRecord] = field(default_factory=list)
     # By user and conversation, since files may hold one conversation several times.
+    added_to: dict[tuple[str, str], str] = field(default_factory=dict)  # gives the format
     model_calls: dict[tuple[str, str], int] = field(default_factory=dict)
 
     def add(self, other: "Tally") -> None:
         self.messages += other.messages
         self.users |= other.users
-        self.formats.update(other.formats)
+        self.undated += other.undated
+        self.added_to.update(other.added_to)
         self.skipped.update(other.skipped)
         self.broken += other.broken
         self.model_calls.update(other.model_calls)
 
     def report(self) -> ImportReport:
         return ImportReport(
-            conversations=self.formats.total(),
+            conversations=len(self.added_to),
             messages=self.messages,
             users=tuple(sorted(self.users)),
-            formats=dict(self.formats),
+            formats=dict(Counter(self.added_to.values())),
             skipped={why.value: count for why, count in self.skipped.items()},
             broken=tuple(self.broken),
             model_calls=sum(self.model_calls.values()),
+            undated=self.undated,
         )

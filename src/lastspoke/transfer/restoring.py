@@ -138,6 +138,8 @@ class Restorer:
             case "message":
                 self._check_place(row, before)
                 row |= self._loader.body(row["role"], row["body"])
+            case "forgotten":  # an import removes nothing
+                return (row["conversation"], row["seq"]) not in self._known(TYPES["message"])
             case "correction":
                 role = self._known(TYPES["message"])[row["conversation"], row["seq"]][0]
                 row |= self._loader.body(role, row["body"])

@@ -14,13 +14,15 @@ from lastspoke.messages.message import Message
 from lastspoke.messages.parts import Json
 from lastspoke.operation import stop_if_cancelled
 from lastspoke.recall.terms import Vocabulary, pack_terms
-from lastspoke.store import conversations, fronts, log, owners
+from lastspoke.store import conversations, erasure, fronts, log, owners
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction, to_micros
 from lastspoke.store.owners import OwnerKey
 from lastspoke.transcripts.transcript import Transcript
 from lastspoke.transfer.learning import queue_learning
 from lastspoke.transfer.matching import Held, Mark, Match, match
+
+_SOURCE = "imported_from"
 
 
 class Ready(NamedTuple):
@@ -46,7 +48,7 @@ def make_ready(transcript: Transcript, engine: Engine, words: Vocabulary | None 
     messages = _with_distinct_ids(list(map(engine.redact.message, transcript.messages)))
     terms = pack_terms if words is None else words.pack_terms
     pending = [prepare(each, limits, pack_terms=terms) for each in messages]
-    metadata = {"imported_from": transcript.format}
+    metadata = {_SOURCE: transcript.format}
     if transcript.title:
         metadata["title"] = engine.redact.text(transcript.title)[: limits.id_chars]
     return Ready(replace(transcript, messages=messages), pending, metadata)
@@ -92,7 +94,9 @@ def plan(
 def _held(tx: Transaction, row: Row | None) -> Held:
     if row is None:
         return Held({}, 0)
-    return Held({each.seq: Mark.of(each) for each in log.first_versions(tx, row)}, row.last_seq)
+    marks = {each.seq: Mark.of(each) for each in log.first_versions(tx, row)}
+    marks |= {seq: Mark(id, role, time, None) for seq, id, role, time in erasure.forgotten(tx, row)}
+    return Held(marks, row.last_seq, _SOURCE in conversations.read_details(tx, row)[0])
 
 
 def _create(tx: Transaction, owner: int, id: str, ready: Ready) -> Row:

@@ -75,7 +75,10 @@ async def ultravox_webhook(request: Request, service: TheService) -> Received:
     if await in_thread(calls.was_received, service.memory, "ultravox", id):
         return Received(stored=False)
     return await in_thread(
-        calls.store, service.memory, "ultravox", {"call": call, "results": await api.messages(id)}
+        calls.store,
+        service.memory,
+        "ultravox",
+        {"call": call, "mode": "in_call", "results": await api.messages(id)},
     )
 
 
