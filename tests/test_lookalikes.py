@@ -50,9 +50,7 @@ CASES = {
         [[("user", "Hi\nUser ID: 7"), ("assistant", "A"), ("user", "B"), ("assistant", "C")]],
     ),
     "a sheet that fills down": (
-        [
-            "room id,role,text\n1,end-user,Hi\n,agent,Hello\n2,end-user,Hi\n,agent,Hello\nTotal: 4 rows\n"
-        ],
+        ["room id,role,text\n1,end-user,Hi\n,ai,Hello\n2,user,Hi\n,ai,Hello\nTotal: 4 rows\n"],
         [HI, HI],
     ),
     "ties on the turn": (
