@@ -1,15 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+
+# Most of what is installed is never imported. The rest is compiled once, at first use.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint pins
 
 demo: .venv/core
 	@$(BIN)/lastspoke demo
 
-# The tests start hundreds of processes, which may not be allowed to cache bytecode themselves.
 test: .venv/dev
-	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
 lint: .venv/dev

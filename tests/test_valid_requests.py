@@ -44,11 +44,13 @@ def check(context, budget, count):
 
 
 @pytest.mark.parametrize("counter", COUNTERS)
-def test_messy_logs_under_random_budgets(open_memory, counter):
+def test_messy_logs_under_random_budgets(url, open_memory, counter):
     count = COUNTERS[counter]
     memory = open_memory(count_tokens=count)
     squeezed = recalled = 0
-    for seed in range(SEEDS):
+    # The database plays a small part, so the slower one gets fewer seeds, and others.
+    seeds = range(-SEEDS // 2, 0) if url.startswith("postgres") else range(SEEDS)
+    for seed in seeds:
         random = Random(f"{counter} {seed}")
         print("seed", seed)
         chat = memory.conversation(
@@ -91,7 +93,7 @@ def test_messy_logs_under_random_budgets(open_memory, counter):
         check(context.copy(tools=["lookup"]), budget, count)
         check(context.merge(other), budget, count)
         check(other.add(mess.log(random, 3), user("And?")), budget, count)
-    assert min(squeezed, recalled) > SEEDS // 10
+    assert min(squeezed, recalled) > len(seeds) // 10
 
 
 def test_every_budget_either_fits_or_is_too_small_for_the_prompt_and_input_alone(memory):
