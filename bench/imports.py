@@ -3,7 +3,8 @@
     python bench/imports.py [--megabytes 500] [--round-trip] [--db URL]
 
 The database must be empty; by default it is a temporary SQLite file. Each step runs the real
-command in a process of its own, whose peak memory is reported. Nothing is embedded.
+command in a process of its own, and that reads a large file in a second. The memory reported is the
+peak of the larger of the two. Nothing is embedded.
 """
 
 import argparse

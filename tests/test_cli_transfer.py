@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from dataclasses import asdict
 
 from support import samples
 from support.parrot import learnings
@@ -10,7 +11,10 @@ from support.processes import lastspoke
 from support.provider import completion
 from support.samples import ASKED, CSV, TEXT
 
-from lastspoke import Memory
+from lastspoke import Limits, Memory
+from lastspoke.transcripts.options import Options
+from lastspoke.transfer import preparing
+from lastspoke.transfer.preparing import LARGE_BYTES
 
 
 def run(*arguments, **options):
@@ -39,6 +43,36 @@ def test_a_dry_run_then_an_import_then_a_move_to_postgres(sqlite_url, postgres_u
     assert json.loads(report)["formats"] == {"lastspoke": 2}
     with Memory(postgres_url, embedder=None) as memory:
         assert memory.user("ada").recall("tide")[0].text == ASKED
+
+
+def test_a_large_file_that_a_second_process_reads_gives_the_same(tmp_path):
+    records = [*samples.JSON.values(), {"messages": [{"role": "wizard", "content": "x"}]}]
+    lines = [json.dumps(each) for each in records if each != samples.chat()]
+    (path := tmp_path / "large.jsonl").write_text("\n".join([*lines, "{", " " * LARGE_BYTES]))
+    command = [
+        sys.executable,
+        "-m",
+        "lastspoke",
+        "--db",
+        "a.db",
+        "import",
+        path,
+        "-u",
+        "ada",
+        "--json",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
+    with Memory(tmp_path / "b.db", embedder=None) as memory:
+        report = memory.import_files(path, user="ada")
+    assert (done.returncode, done.stderr, len(report.broken)) == (1, b"", 2)
+    assert report.messages > 20
+    assert json.loads(done.stdout) == json.loads(json.dumps(asdict(report)))
+
+
+def test_a_reader_that_dies_is_reported(monkeypatch):
+    monkeypatch.setattr(preparing, "_READER", "import os; os._exit(9)")
+    (only,) = preparing.prepare_aside("large.json", Options(Limits()))
+    assert "was stopped" in str(only.item)
 
 
 def test_what_is_broken_is_named_safely_and_sets_the_status(sqlite_url, tmp_path):

@@ -70,7 +70,15 @@ def test_installed_outside_the_checkout_the_demo_runs(source, venv, tmp_path):
         pytest.skip("Installing from a git URL: it needs git and a checkout.")
     pip, command = venv / "bin/pip", venv / "bin/lastspoke"
     run(pip, "uninstall", "--yes", "lastspoke", cwd=tmp_path)
-    run(pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", package, cwd=tmp_path)
+    run(
+        pip,
+        "install",
+        "--no-compile",
+        "--constraint",
+        ROOT / "constraints.txt",
+        package,
+        cwd=tmp_path,
+    )
 
     assert list(venv.glob("lib/*/site-packages/lastspoke/py.typed"))
     assert "Miradouro" in run(command, "demo", cwd=tmp_path).partition("<memory>")[2]

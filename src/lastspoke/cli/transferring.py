@@ -93,7 +93,10 @@ def import_(
             with _progress() as bar:
                 task = bar.add_task("Importing", total=len(sources))
                 report = importer.run(
-                    sources, options, lambda at, share: bar.update(task, completed=at + share)
+                    sources,
+                    options,
+                    lambda at, share: bar.update(task, completed=at + share),
+                    aside=True,
                 )
         except (KeyboardInterrupt, StorageError):
             stored = 0 if dry_run else importer.tally.messages

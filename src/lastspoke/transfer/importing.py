@@ -2,27 +2,29 @@
 
 import marshal
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import groupby
+from typing import cast
 
 from lastspoke.engine.engine import Engine
 from lastspoke.errors import Conflict, InvalidInput
 from lastspoke.limits import check_id, check_type
+from lastspoke.messages.parts import Json
 from lastspoke.operation import stop_if_cancelled
 from lastspoke.recall.terms import Vocabulary
 from lastspoke.store.dialect import Transaction
 from lastspoke.store.owners import OwnerKey
 from lastspoke.transcripts.calls import user_of
-from lastspoke.transcripts.files import read_file
 from lastspoke.transcripts.opening import File, name_of
 from lastspoke.transcripts.options import Options
-from lastspoke.transcripts.transcript import Found, Skip, Transcript
+from lastspoke.transcripts.transcript import Found, Skip
 from lastspoke.transfer import sections, storing
 from lastspoke.transfer.changes import How
 from lastspoke.transfer.learning import Rates
 from lastspoke.transfer.matching import Held, Mark
+from lastspoke.transfer.preparing import Prepared, is_large, prepare, prepare_aside
 from lastspoke.transfer.report import BrokenRecord, ImportReport, Tally
 from lastspoke.transfer.storing import Plan, Ready
 
@@ -50,31 +52,38 @@ class Importer:
         files: Sequence[File],
         options: Options,
         progress: Callable[[int, float], object] = lambda file, share: None,
+        *,
+        aside: bool = False,
     ) -> ImportReport:
-        """`progress` is told which file is being read, and how much of it has been."""
+        """`progress` is told which file is being read, and how much of it has been.
+
+        With `aside`, for a memory that redacts nothing, a second process reads large files.
+        """
         if not list(map(name_of, files)):
             raise InvalidInput("Give at least one file to import.")
         for number, file in enumerate(files):
-            with closing(read_file(file, options, partial(progress, number))) as everything:
-                for name, named in groupby(everything, key=lambda each: each[0]):
-                    self._take_file(name, (found for _, found in named))
+            if aside and isinstance(file, str) and is_large(file):
+                everything = prepare_aside(file, options)
+            else:
+                everything = prepare(file, options, self._engine.redact, self._words)
+            with closing(everything):
+                for name, named in groupby(everything, key=lambda each: each.file):
+                    self._take_file(name, _reporting(named, partial(progress, number)))
         return self.tally.report()
 
-    def _take_file(self, name: str, everything: Iterable[Found]) -> None:
-        nameless, rest = 0, iter(everything)
-        for position, item in rest:
+    def _take_file(self, name: str, everything: Iterator[Prepared]) -> None:
+        nameless = 0
+        for _, position, item, _ in everything:
             stop_if_cancelled()
             broken = partial(BrokenRecord, name, position)
             if isinstance(item, dict):  # the rest of the file is an export
+                rest = (Found(each.position, cast(Json, each.item)) for each in everything)
                 self._restore(name, Found(position, item), rest)
             elif isinstance(item, Skip):
                 self.tally.skipped[item] += 1
             elif isinstance(item, InvalidInput):
                 self.tally.broken.append(broken(str(item)))
-            elif not self._user and _ROUNDED.fullmatch(item.user or ""):
-                why = f"The user id {item.user} was rounded by a spreadsheet. Save it as text."
-                self.tally.broken.append(broken(why))
-            elif user := self._user or user_of(item):
+            elif user := self._user or user_of(item.transcript):
                 self._take(user, item, broken)
             else:
                 nameless += 1
@@ -83,12 +92,13 @@ class Importer:
             why = f"{nameless:,} conversation(s) name no user. Pass --user ID (user= in Python)."
             self.tally.broken.append(BrokenRecord(name, "", why))
 
-    def _take(
-        self, user: str, transcript: Transcript, broken: Callable[[str], BrokenRecord]
-    ) -> None:
+    def _take(self, user: str, ready: Ready, broken: Callable[[str], BrokenRecord]) -> None:
         try:
             check_id(user, "A user id", self._engine.limits)
-            ready = storing.make_ready(transcript, self._engine, self._words)
+            if not self._user and _ROUNDED.fullmatch(user):
+                raise InvalidInput(
+                    f"A spreadsheet has rounded the user id {user}. Save it as text."
+                )
         except InvalidInput as error:
             self.tally.broken.append(broken(str(error)))
             return
@@ -140,6 +150,14 @@ class Importer:
         self.tally.add(tally)
         if not self._dry_run:
             self._engine.worker.wake()
+
+
+def _reporting(
+    found: Iterable[Prepared], progress: Callable[[float], object]
+) -> Iterator[Prepared]:
+    for each in found:
+        progress(each.share)
+        yield each
 
 
 def _count(tally: Tally, user: str, ready: Ready, plan: Plan, rates: Rates) -> None:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from lastspoke.context.front import Front
 from lastspoke.engine import writing
-from lastspoke.engine.engine import Engine
 from lastspoke.engine.pending import Pending, prepare
+from lastspoke.engine.redaction import Redactor
 from lastspoke.engine.scope import DEFAULT_BUDGET
-from lastspoke.limits import check_id
+from lastspoke.limits import Limits, check_id
 from lastspoke.messages.message import Message
 from lastspoke.messages.parts import Json
 from lastspoke.operation import stop_if_cancelled
@@ -38,19 +38,20 @@ class Plan(NamedTuple):
     row: Row | None  # None if the conversation is new
 
 
-def make_ready(transcript: Transcript, engine: Engine, words: Vocabulary | None = None) -> Ready:
-    limits = engine.limits
+def make_ready(
+    transcript: Transcript, limits: Limits, redact: Redactor, words: Vocabulary | None = None
+) -> Ready:
     if transcript.id is not None:
         check_id(transcript.id, "A conversation id", limits)
     for message in transcript.messages:  # the readers have seen to all else
         if message.id:
             check_id(message.id, "A message id", limits)
-    messages = _with_distinct_ids(list(map(engine.redact.message, transcript.messages)))
+    messages = _with_distinct_ids(list(map(redact.message, transcript.messages)))
     terms = pack_terms if words is None else words.pack_terms
     pending = [prepare(each, limits, pack_terms=terms) for each in messages]
     metadata = {_SOURCE: transcript.format}
     if transcript.title:
-        metadata["title"] = engine.redact.text(transcript.title)[: limits.id_chars]
+        metadata["title"] = redact.text(transcript.title)[: limits.id_chars]
     return Ready(replace(transcript, messages=messages), pending, metadata)
 
 

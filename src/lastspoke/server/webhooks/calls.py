@@ -48,7 +48,7 @@ def store(memory: Memory, platform: str, event: Json) -> Received:
     if (call := read_call(platform, check_json(event, "The event", engine.limits))) is None:
         return Received(stored=False)
     key = memory._key(calls.user_of(call) or "")
-    ready = storing.make_ready(call, engine)
+    ready = storing.make_ready(call, engine.limits, engine.redact)
     with engine.write(key.namespace) as tx:
         if not receipts.add_for_ever(tx, _receipt(memory, platform, call.id or "")):
             return Received(stored=False)
