@@ -80,9 +80,9 @@ def describe(message: Message) -> str:
     return "\n".join(shown)
 
 
-def preview(text: str) -> str:
-    line = " ".join(text[: 4 * _TEXT_CHARS].split())
-    return line if len(line) <= _TEXT_CHARS else line[: _TEXT_CHARS - 1] + "…"
+def preview(text: str, chars: int = _TEXT_CHARS) -> str:
+    line = " ".join(text[: 4 * chars].split())
+    return line if len(line) <= chars else line[: chars - 1] + "…"
 
 
 def _explained(piece: Piece) -> Explained:

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from lastspoke.context.context import Context
+from lastspoke.context.explanation import preview
 from lastspoke.engine import prompting
 from lastspoke.engine.engine import Engine
 from lastspoke.engine.options import Options
@@ -36,7 +37,8 @@ def by_id(scope: Scope, ids: Iterable[str]) -> list[Message]:
     ids = [check_id(each, "A message id", scope.engine.limits) for each in ids]
     with scope.engine.database.read() as tx:
         found = log.by_id(tx, scope.require(scope.find(tx)), ids).values()
-    return sorted((each.record.message for each in found if not each.retracted), key=_seq)
+    standing = (each.record.message for each in found if not each.retracted)
+    return sorted(standing, key=lambda each: each.seq)
 
 
 def news(scope: Scope, after: int) -> News:
@@ -54,8 +56,7 @@ def title(tx: Transaction, row: Row) -> str:
     """The start of the user's first words, or failing those, of the assistant's."""
     opening = (each.message for each in log.between(tx, row, 1, _OPENING))
     said = (speech(each) for each in sorted(opening, key=lambda each: each.role != "user"))
-    words = " ".join(next(filter(None, said), "")[: 4 * _TITLE_CHARS].split())
-    return words if len(words) <= _TITLE_CHARS else words[: _TITLE_CHARS - 1] + "…"
+    return preview(next(filter(None, said), ""), _TITLE_CHARS)
 
 
 def last_spoke(tx: Transaction, row: Row) -> datetime | None:
@@ -82,7 +83,3 @@ def context_of_turn(scope: Scope, number: int) -> tuple[Context, bool]:
     options = Options(None, [], [], None, None, recall_in_system=False, as_pinned=True)
     draft, _, _ = prompting.draft_for_turn(scope, row.key, number, options, {})
     return Context(draft, scope.engine.limits), "summary" in turn.pins
-
-
-def _seq(message: Message) -> int:
-    return message.seq

@@ -16,7 +16,9 @@ class Pins:
 
     def recall(self, query: str | None) -> dict[str, list[tuple[Place, Signals]]] | None:
         """What the turn's last search found, if it was for this query. None stands for any."""
-        if self.summary is None if query is None else self.data.get("query") != _digest(query):
+        if self.summary is None:  # it has built no context yet
+            return None
+        if query is not None and self.data.get("query") != _digest(query):
             return None
         recalled = self.data.get("recall", {})
         return {name: [_unpack(*each) for each in found] for name, found in recalled.items()}
