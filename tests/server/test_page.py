@@ -12,7 +12,7 @@ from support.needs import unavailable
 from support.serving import InThread, on_sqlite
 from support.talk import assistant, call, exchanges, result, texts, user
 
-from lastspoke import Agent, ModelError, ScriptedModel
+from lastspoke import Agent, ModelError, OpenAIModel, ScriptedModel
 from lastspoke.server import create_app
 
 HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script> & "q" ${x}'
@@ -283,12 +283,11 @@ def test_from_a_reply_to_its_reasons_by_keyboard_alone(page, server, memory):
 
 @pytest.mark.skipif(not REAL_MODEL, reason="The real model's test: set LASTSPOKE_TEST_MODEL_URL.")
 @pytest.mark.timeout(1200)
-def test_a_chat_with_a_real_model(page, start, sqlite_url):
-    model = f"openai:{os.environ.get('LASTSPOKE_TEST_MODEL', 'local')}"
-    options = ("--port", 0, "--guests", "--no-background", "--system", "Answer in one sentence.")
-    server = start(
-        "--db", sqlite_url, "serve", "--model", model, *options, OPENAI_BASE_URL=REAL_MODEL
-    )
+@on_sqlite
+def test_a_chat_with_a_real_model(page, serve):
+    name = os.environ.get("LASTSPOKE_TEST_MODEL", "local")
+    model = OpenAIModel(name, base_url=REAL_MODEL, max_tokens=100, options={"temperature": 0})
+    server = serve(agent=Agent(model, system="You are a support agent. Be brief."), guests=True)
     page.goto(server.url)
     type_in(page, "Hello, my name is Priya and I live in Lisbon.")
     shown(page).to_have_count(2, timeout=300_000)
