@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lastspoke import __version__
-from lastspoke.cli import chat, keys, operating, reading, remembering, serving, transferring
+from lastspoke.cli import chat, keys, mcp, operating, reading, remembering, serving, transferring
 from lastspoke.cli import demo as demo_steps
 from lastspoke.cli.options import Target
 from lastspoke.cli.output import say
@@ -63,7 +63,7 @@ def demo(
 
 
 for command in (
-    *(chat.chat, serving.serve),
+    *(chat.chat, serving.serve, mcp.mcp),
     *(reading.users, reading.conversations, reading.show, reading.recall, reading.context),
     *(remembering.profile, remembering.notes, remembering.forget),
     *(operating.worker, operating.status, operating.retry),

@@ -17,6 +17,8 @@ from lastspoke.messages.message import Message, say
 from lastspoke.messages.parts import Media, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from lastspoke.messages.tokens import Counter, message_tokens
 
+START, CONTINUE = say("user", "[Start.]"), say("user", "[Continue.]")
+
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
@@ -41,7 +43,7 @@ def repair(
     if wants_reply and not (
         rest and (rest[-1].message.role != "assistant" or rest[-1].layer == "added")
     ):
-        cue = say("user", "[Continue.]" if rest else "[Start.]")
+        cue = CONTINUE if rest else START
         rest.append(repairer.insert(cue, "a request must end with the user or a result"))
     return Repaired(instructions + examples + rest, repairer.left_out)
 
@@ -61,6 +63,11 @@ def is_empty(message: Message) -> bool:
         part.text.strip() if isinstance(part, Text) else not isinstance(part, Reasoning | Opaque)
         for part in message.parts
     )
+
+
+def missing_result(call: ToolCall) -> Message:
+    text = "No result was recorded. The tool may or may not have run."
+    return Message("tool", (ToolResult(call.id, text, name=call.name, is_error=True),))
 
 
 def _merge(run: list[Message]) -> Message:
@@ -89,11 +96,10 @@ class _Repairer:
     def dialogue(self, pieces: list[Piece]) -> list[Piece]:
         repaired = list(pieces)
         if not all(_is_plain(piece.message) for piece in pieces):
-            pieces = [piece.changed(_clean(piece.message), self._count) for piece in pieces]
+            pieces = [piece.changed(clean(piece.message), self._count) for piece in pieces]
             repaired = [p for each in find_rounds(pieces) for p in self._round(each, pieces)]
         if repaired and repaired[0].message.role != "user":
-            start = say("user", "[Start.]")
-            repaired.insert(0, self.insert(start, "a request must start with the user"))
+            repaired.insert(0, self.insert(START, "a request must start with the user"))
         return repaired
 
     def _round(self, each: Round, pieces: list[Piece]) -> list[Piece]:
@@ -136,11 +142,7 @@ class _Repairer:
 
     def _answer(self, call: ToolCall, piece: Piece | None) -> Piece:
         if piece is None:
-            text = "No result was recorded. The tool may or may not have run."
-            missing = ToolResult(call.id, text, name=call.name, is_error=True)
-            return self.insert(
-                Message("tool", (missing,)), f"the call to {call.name} has no result"
-            )
+            return self.insert(missing_result(call), f"the call to {call.name} has no result")
         (result,) = piece.message.parts
         assert isinstance(result, ToolResult)
         linked = replace(result, call_id=call.id, name=call.name)
@@ -158,7 +160,8 @@ def _is_plain(message: Message) -> bool:
     return isinstance(part, Text) and message.role != "system" and bool(part.text.strip())
 
 
-def _clean(message: Message) -> Message:
+def clean(message: Message) -> Message:
+    """The message as every provider takes it in the middle of a dialogue."""
     if _is_plain(message):
         return message
     if message.role == "system" and blocks.is_kept(message.text):

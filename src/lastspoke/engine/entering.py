@@ -21,13 +21,14 @@ from lastspoke.store.turns import TurnRow
 
 
 class Attempt(NamedTuple):
-    input: Sequence[Pending] | None  # None is for the conversation's latest turn, whatever it was
+    input: Sequence[Pending] | None  # None is for the turn with this key or, with none, the latest
     key: str | None
     wait: float
     lease: float
     preempt: bool
     held: tuple[int, int] | None = None  # a turn's number and token, for a holder that comes back
     first: Callable[[Transaction, Row], None] | None = None  # a write that commits with entering
+    join: bool = False  # shares the turn with whoever has it, as the parts of one run do
 
 
 class Entered(NamedTuple):
@@ -52,13 +53,14 @@ def enter(scope: Scope, attempt: Attempt, tx: Transaction, row: Row) -> Entered:
             "This holder no longer has the turn: it was released or preempted, or its lease ran "
             "out. Begin it again with its key to resume it."
         )
-    if row.holder and not (attempt.preempt or attempt.held):
+    joined = row.holder if turn and (attempt.held or attempt.join) else None
+    if row.holder and not (attempt.preempt or joined):
         raise busy(row.id, attempt.wait)
     if attempt.first:
         attempt.first(tx, row)
 
-    token = attempt.held[1] if attempt.held else owners.new_token()
-    lease, resumed = Lease(row.key, token, attempt.lease), turn is not None and not attempt.held
+    lease = Lease(row.key, joined or owners.new_token(), attempt.lease)
+    resumed = turn is not None and not joined
     held = _states(scope, tx, row, None)
     if turn:
         written = _written(tx, row, turn)
@@ -82,9 +84,10 @@ def _earlier(attempt: Attempt, tx: Transaction, row: Row) -> TurnRow | None:
             raise NotFound(f"Conversation {row.id!r} has no turn {attempt.held[0]}.")
         return turn
     if attempt.input is None:
-        if (latest := turns.latest(tx, row)) is None:
+        turn = turns.by_key(tx, row, attempt.key) if attempt.key else turns.latest(tx, row)
+        if turn is None:
             raise NotFound(f"Conversation {row.id!r} has no turn to resume. Begin one with turn().")
-        return latest
+        return turn
     if attempt.key:
         turn = turns.by_key(tx, row, attempt.key)
     else:

@@ -60,6 +60,8 @@ def draft_for_conversation(
     if options.recall is None:
         notebooks = (row or scope.opening).notebooks
         found = recalling.search(scope, notebooks, query, layout.shown | stored.hidden, end)
+        if row is None:  # its first message may have been stored since, and is not a memory
+            found = recalling.outside(found, scope.id)
         quotes = recalling.to_quotes(query, found)
     else:
         quotes = recalling.quote_given(query, options.recall, layout.sources)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from itertools import zip_longest
+from itertools import filterfalse, zip_longest
 from typing import TypeAlias
 
 from lastspoke.context.quotes import Quote, quote, quote_note
@@ -60,6 +60,14 @@ def fetch(
             notebook = owners.find(tx, _notebook(scope, name))
         found[name] = scope.engine.searcher.fetch(notebook.id, ranked) if notebook else []
     return found
+
+
+def outside(recalled: Recalled, conversation: str) -> Recalled:
+    def is_inside(found: Found) -> bool:
+        item = found.item
+        return not isinstance(item, Note) and item.message.conversation_id == conversation
+
+    return {name: list(filterfalse(is_inside, found)) for name, found in recalled.items()}
 
 
 def to_quotes(query: Query, recalled: Recalled) -> list[Quote]:

@@ -11,7 +11,7 @@ from lastspoke.store.schema import ensure_schema
 class Database:
     def __init__(self, dialect: Dialect, *, migrate: bool) -> None:
         self._dialect, self._migrate = dialect, migrate
-        self._ready = self._closed = False
+        self._ready = self.closed = False
 
     def read(self) -> AbstractContextManager[Transaction]:
         self._prepare()
@@ -41,11 +41,11 @@ class Database:
         return ensure_schema(self._dialect, migrate=True)
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         self._dialect.close()
 
     def _check_open(self) -> None:
-        if self._closed:
+        if self.closed:
             raise StorageError("This memory is closed. Make a new one.")
 
     def _prepare(self) -> None:

@@ -34,7 +34,7 @@ def as_message(item: Json) -> Json | None:
         content = [block for block in content if inside(block).get("type") not in _CALL_BLOCKS]
     return {key: item[key] for key in ("created_at", "timestamp") if key in item} | {
         "role": data.get("role") if kind == "chat" else kind,
-        "content": content if kind == "tool" else _with_openai_media(content),
+        "content": content if kind == "tool" else with_openai_media(content),
         "id": data.get("id"),
         "name": data.get("name"),
         "tool_calls": calls,
@@ -50,7 +50,7 @@ def _as_call(call: Json) -> Json:
     return {"id": call.get("id"), "function": function}
 
 
-def _with_openai_media(content: object) -> object:
+def with_openai_media(content: object) -> object:
     """LangChain's own media blocks share their types with providers', but not their fields."""
     if not isinstance(content, list):
         return content

@@ -1,0 +1,255 @@
+"""Memory for LangChain's `create_agent`.
+
+A graph has no hook around its whole run, so each hook enters the run's turn by its key, and pauses
+the lease on its way out. If the run dies between two hooks, the lease runs out by itself.
+"""
+
+import uuid
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from copy import deepcopy
+from dataclasses import replace
+from typing import Annotated, Any, NotRequired, cast
+
+from lastspoke.aio.bridge import in_thread
+from lastspoke.formats import openai_chat
+from lastspoke.formats.common import (
+    arguments_object,
+    as_text,
+    glue_texts,
+    result_from,
+    results_in,
+    sendable,
+    stand_in,
+)
+from lastspoke.integrations.common.arguments import Chat, blocking, needs_extra
+from lastspoke.integrations.common.run import LEASE, WAIT, Run
+from lastspoke.integrations.common.translation import Translation, jsonable, prepend_text
+from lastspoke.messages.message import Message, Role, say, without_reasoning
+from lastspoke.messages.parts import Json, Part, Reasoning, ToolCall
+from lastspoke.operation import Operation, run
+from lastspoke.transcripts.langchain import with_openai_media
+
+with needs_extra("langchain"):
+    from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
+    from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
+    from langchain_core import messages as lc
+    from langgraph.runtime import Runtime
+
+__all__ = ["MemoryMiddleware", "from_messages", "to_messages"]
+
+
+class _State(AgentState[Any]):
+    lastspoke_turn: NotRequired[Annotated[str | None, PrivateStateAttr]]
+
+
+class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
+    """Makes each run a turn of `chat`, and shows the model that turn's context. List it first.
+
+    `chat` may be a function, which is given the `Runtime` several times in a run.
+    """
+
+    state_schema = _State
+
+    def __init__(
+        self,
+        chat: Chat | Callable[[Runtime[Any]], Chat],
+        *,
+        wait: float = WAIT,
+        lease: float = LEASE,
+    ) -> None:
+        self._chat = chat if callable(chat) else blocking(chat)
+        self._wait, self._lease = wait, lease
+
+    def before_agent(self, state: _State, runtime: Runtime[Any]) -> Json:
+        return {"lastspoke_turn": _input_id(state["messages"]) or uuid.uuid4().hex}
+
+    async def abefore_agent(self, state: _State, runtime: Runtime[Any]) -> Json:
+        return self.before_agent(state, runtime)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any] | lc.AIMessage:
+        with (held := self._run(request.runtime)).held():
+            ready = run(_prepare(held, request))
+            response = ready if isinstance(ready, lc.AIMessage) else handler(ready)
+            held.pause()
+        return response
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any] | lc.AIMessage:
+        async with (held := self._run(request.runtime)).held_async():
+            ready = await held.awaited(_prepare(held, request))
+            response = ready if isinstance(ready, lc.AIMessage) else await handler(ready)
+            held.pause()
+        return response
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+        with (held := self._run(request.runtime)).held():
+            run(_catch_up(held, request.state))  # so that a call is on record before it runs
+            result = handler(request)
+            # Only the state. Other middleware may yet redact the result, so the next hook has it.
+            held.save([])
+            held.pause()
+        return result
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+        async with (held := self._run(request.runtime)).held_async():
+            await held.awaited(_catch_up(held, request.state))
+            result = await handler(request)
+            await in_thread(held.save, [])
+            held.pause()
+        return result
+
+    def after_agent(self, state: _State, runtime: Runtime[Any]) -> Json:
+        with (held := self._run(runtime)).held():
+            return run(_finish(held, state))
+
+    async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> Json:
+        async with (held := self._run(runtime)).held_async():
+            return await held.awaited(_finish(held, state))
+
+    def _run(self, runtime: Any) -> Run:
+        chat = self._chat(runtime) if callable(self._chat) else self._chat
+        return Run(blocking(chat), wait=self._wait, lease=self._lease)
+
+
+def to_messages(messages: Iterable[Message]) -> list[lc.AnyMessage]:
+    """Those that came from LangChain come back as they were."""
+    return _ITEMS.write(messages)
+
+
+def from_messages(messages: Iterable[lc.AnyMessage]) -> list[Message]:
+    """Messages to `append`, or to pass as `history` or `examples`."""
+    return list(map(_ITEMS.read, messages))
+
+
+def _catch_up(held: Run, state: Mapping[str, Any]) -> Operation[None]:
+    """Enters the run's turn, and stores what the graph's state has that the turn does not."""
+    said = [each for each in state["messages"] if _was_said(each)]
+    key = state.get("lastspoke_turn") or _input_id(said)
+    end = next((n + 1 for n, each in enumerate(said) if each.id == key), None)
+    if end is None:  # the agent speaks first, or a summary has replaced the input
+        start = end = _after_last_answer(said)
+    else:
+        start = end - 1
+        while start and isinstance(said[start - 1], lc.HumanMessage):
+            start -= 1
+    if not (said[end:] and (yield from held.go_on(key, join=True))):
+        yield from held.begin(from_messages(said[start:end]), key, map(_ITEMS.read, said[:start]))
+    held.save(map(_ITEMS.read, said[end:]))
+
+
+def _prepare(held: Run, request: ModelRequest[Any]) -> Operation[ModelRequest[Any] | lc.AIMessage]:
+    """The request to make, or the answer if this input has had one."""
+    yield from _catch_up(held, request.state)
+    assert held.turn is not None
+    if held.turn.finished:
+        answer = held.turn.answer or say("assistant", "")
+        items = _ITEMS.write([answer])
+        return (
+            items[0] if items and isinstance(items[0], lc.AIMessage) else lc.AIMessage(answer.text)
+        )
+    found, system = held.prompt(), request.system_message
+    theirs = [each for each in request.messages if isinstance(each, lc.SystemMessage)]
+    if ours := sendable(found.system(*(each.text for each in [system, *theirs] if each))):
+        system = _with_text(system, ours) if system else lc.SystemMessage(ours)
+    model = f"{type(request.model).__name__} {getattr(request.model, 'model_id', '')}"
+    return request.override(system_message=system, messages=[*theirs, *found.items(_ITEMS, model)])
+
+
+def _finish(held: Run, state: _State) -> Operation[Json]:
+    yield from _catch_up(held, state)
+    last = state["messages"][-1] if state["messages"] else None
+    output = state.get("structured_response") or (
+        last.text if isinstance(last, lc.ToolMessage) else ""
+    )
+    held.finish(_ITEMS, output)
+    return {"lastspoke_turn": None}
+
+
+def _was_said(message: lc.AnyMessage) -> bool:
+    """Instructions are the application's, and a summary is not the user's words."""
+    made_up = message.additional_kwargs.get("lc_source") == "summarization"
+    return not (made_up or isinstance(message, lc.SystemMessage))
+
+
+def _input_id(messages: list[lc.AnyMessage]) -> str | None:
+    said = [each for each in messages if _was_said(each)]
+    return said[-1].id if said and isinstance(said[-1], lc.HumanMessage) else None
+
+
+def _after_last_answer(said: list[lc.AnyMessage]) -> int:
+    """An answer that is not the last message ended an earlier run."""
+    answers = (isinstance(each, lc.AIMessage) and not each.tool_calls for each in said[:-1])
+    return max((n for n, is_one in enumerate(answers, 1) if is_one), default=0)
+
+
+def _with_text(system: lc.SystemMessage, text: str) -> lc.SystemMessage:
+    if isinstance(system.content, str):
+        return system.model_copy(update={"content": f"{system.content}\n\n{text}"})
+    return system.model_copy(update={"content": [*system.content, {"type": "text", "text": text}]})
+
+
+class _Items(Translation[lc.AnyMessage]):
+    framework = "langchain"
+
+    def to_message(self, item: lc.AnyMessage) -> Message:
+        id, blocks = item.id or "", jsonable({"all": item.content_blocks})["all"]
+        role = _ROLES.get(getattr(item, "role", None) or item.type, "assistant")
+        shown = with_openai_media([b for b in blocks if b["type"] in ("text", "image", "file")])
+        parts = self.read_dict({"role": "user", "content": shown}, "user").parts
+        if isinstance(item, lc.ToolMessage):
+            result = result_from(item.tool_call_id, parts, is_error=item.status == "error")
+            text = result.text or ("" if result.media else as_text(item.content))
+            return Message("tool", (replace(result, text=text, name=item.name),), id=id)
+        if role == "system":
+            return replace(say(role, item.text), id=id)
+        if isinstance(item, lc.AIMessage):
+            thoughts = [b.get("reasoning") or "" for b in blocks if b["type"] == "reasoning"]
+            calls: list[Any] = [*item.tool_calls, *item.invalid_tool_calls]
+            made: list[Part] = [
+                ToolCall(each["id"] or "", each["name"] or "", as_text(jsonable(each)["args"]))
+                for each in calls
+            ]
+            reasoning = (Reasoning(self.framework, text) for text in thoughts)
+            parts = (*reasoning, *glue_texts(parts), *made)
+        return Message(role, parts, id=id, name=item.name)
+
+    def to_items(self, message: Message) -> list[lc.AnyMessage]:
+        id = message.id or None
+        if message.role == "tool":
+            (result,) = results_in(message)
+            text = sendable("\n".join([result.text, *map(stand_in, result.media)]))
+            fields: Json = {
+                "name": result.name,
+                "status": "error" if result.is_error else "success",
+            }
+            return [lc.ToolMessage(text, tool_call_id=result.call_id, id=id, **fields)]
+        rendered = sendable(openai_chat.render_message(without_reasoning(message)))
+        content, name = rendered["content"] or "", rendered.get("name")
+        if message.role == "assistant":
+            calls = [
+                sendable({"id": call.id, "name": call.name, "args": arguments_object(call)})
+                for call in message.tool_calls
+            ]
+            return [lc.AIMessage(content, tool_calls=calls, id=id, name=name)]
+        kind = lc.HumanMessage if message.role == "user" else lc.SystemMessage
+        return [kind(content, id=id, name=name)]
+
+    def dump(self, item: lc.AnyMessage) -> Json:
+        return jsonable(item.model_dump(exclude={"id"}, warnings=False))
+
+    def load(self, data: Json, message: Message) -> lc.AnyMessage:
+        stored = {"type": data["type"], "data": deepcopy(data) | {"id": message.id or None}}
+        return cast(lc.AnyMessage, lc.messages_from_dict([stored])[0])
+
+    def with_memory(self, input: lc.AnyMessage, memory: str) -> lc.AnyMessage:
+        content = {"content": input.content}
+        return input.model_copy(update=prepend_text(content, sendable(memory), "text"))
+
+
+_ROLES: dict[str, Role] = {"human": "user", "user": "user", "system": "system"}
+_ITEMS = _Items()

@@ -1,0 +1,235 @@
+"""Memory for LiveKit Agents."""
+
+import time
+import weakref
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, cast
+
+from lastspoke.formats.common import image_url, results_in, sendable, stand_in
+from lastspoke.integrations.common import live, prompt
+from lastspoke.integrations.common.arguments import Chat, needs_extra
+from lastspoke.integrations.common.live import Live
+from lastspoke.integrations.common.prompt import Prompt
+from lastspoke.integrations.common.translation import Translation, jsonable
+from lastspoke.messages.message import Message
+from lastspoke.messages.parts import Json, Media, Part, Text, ToolCall, ToolResult
+
+with needs_extra("livekit"):
+    from livekit import agents
+    from livekit.agents import llm
+
+__all__ = ["MemoryAgent", "SessionMemory", "from_chat_context", "to_chat_context"]
+
+_BRIEFING_ID = "lastspoke.briefing"
+
+_memories: "weakref.WeakKeyDictionary[agents.AgentSession[Any], SessionMemory]"
+_memories = weakref.WeakKeyDictionary()
+
+
+class SessionMemory:
+    """Saves all that is said in `session`, and ends the conversation when that closes.
+
+    Make it before the session starts. Recall is given `deadline` seconds in each turn.
+    """
+
+    def __init__(
+        self, chat: Chat, session: agents.AgentSession[Any], *, deadline: float = live.DEADLINE
+    ) -> None:
+        self._live, self._history = Live(chat, deadline), session.history
+        self._agent: str | None = None
+        self._seen: set[str] = set()
+        self._handed_over = self._ended = False
+        _memories[session] = self
+        session.on("conversation_item_added", lambda event: self._save([event.item]))
+        session.on(
+            "function_tools_executed",
+            lambda event: self._save([*event.function_calls, *event.function_call_outputs]),
+        )
+        session.on("close", lambda event: self._end())
+        if job := agents.get_job_context(required=False):
+            job.add_shutdown_callback(self._shut_down)
+
+    async def load(self, *, deadline: float = live.LOAD_DEADLINE) -> llm.ChatContext:
+        """The briefing and the history, for `Agent(chat_ctx=...)`.
+
+        It is empty if they take longer than `deadline`. `add_memory` adds them once they are there.
+        """
+        if (opening := await self._live.load(deadline)) is None:
+            return llm.ChatContext()
+        self._handed_over = True
+        return llm.ChatContext([*_briefing(opening, ""), *_history(opening)])
+
+    async def add_memory(self, chat_ctx: llm.ChatContext) -> llm.ChatContext:
+        """A copy with what is recalled for the user's last words, for an `llm_node` of your own."""
+        items = list(chat_ctx.items)
+        if asked := [each for each in chat_ctx.messages() if each.role == "user"]:
+            if memory := await self._live.recall(asked[-1].id, asked[-1].text_content or ""):
+                items[items.index(asked[-1])] = _ITEMS.with_memory(asked[-1], memory)
+        else:
+            await self._live.load(0)
+        if opening := self._live.opening:
+            at = next((n for n, each in enumerate(items) if not _instructs(each)), len(items))
+            theirs = "\n".join(getattr(each, "text_content", None) or "" for each in items[:at])
+            late = [] if self._handed_over else _history(opening)
+            ids = {each.id for each in items}
+            items[at:at] = (i for i in [*_briefing(opening, theirs), *late] if i.id not in ids)
+        return llm.ChatContext(items)
+
+    async def close(self, *, timeout: float = live.CLOSE_TIMEOUT) -> bool:
+        """Ends the conversation, and waits for the queued writes. Says whether all are stored."""
+        self._end()
+        return await self._live.close(timeout)
+
+    async def _shut_down(self) -> None:
+        await self.close()
+
+    def _save(self, announced: Iterable[Any]) -> None:
+        # A tool that goes on in the background adds to the history without an event.
+        for item in [*self._history.items, *announced]:
+            if item.id in self._seen or not _is_stored(item):
+                continue
+            self._seen.add(item.id)
+            if isinstance(item, llm.AgentHandoff):
+                self._agent = item.new_agent_id
+                if item.old_agent_id is not None:  # or it is the session's start
+                    self._live.hand_off(_ITEMS.read(item), item.new_agent_id)
+            elif (message := _ITEMS.read(item)).role == "user":
+                self._live.save(message)
+            else:
+                self._live.save(replace(message, agent=self._agent))
+            self._ended = False
+
+    def _end(self) -> None:
+        self._save([])
+        if not self._ended:
+            self._ended = True
+            self._live.end()
+
+
+class MemoryAgent(agents.Agent):
+    """An `Agent` whose model is shown what the session's `SessionMemory` recalls."""
+
+    async def llm_node(
+        self, chat_ctx: llm.ChatContext, tools: list[llm.Tool], model_settings: agents.ModelSettings
+    ) -> AsyncIterator[Any]:
+        # Here and not in on_user_turn_completed, where a change would void a preemptive reply.
+        if memory := _memories.get(self.session):
+            chat_ctx = await memory.add_memory(chat_ctx)
+        chunks = agents.Agent.default.llm_node(self, chat_ctx, tools, model_settings)
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+
+
+def to_chat_context(messages: Iterable[Message]) -> llm.ChatContext:
+    """Those that came from LiveKit come back as they were, but for their metrics."""
+    return llm.ChatContext(_ITEMS.write(messages))
+
+
+def from_chat_context(chat_ctx: llm.ChatContext) -> list[Message]:
+    """Messages to `append`, or to pass as `history`. Changes of configuration are left out."""
+    return [_ITEMS.read(item) for item in chat_ctx.items if _is_stored(item)]
+
+
+def _is_stored(item: llm.ChatItem) -> bool:
+    return item.type != "agent_config_update" and item.id != _BRIEFING_ID
+
+
+def _instructs(item: llm.ChatItem) -> bool:
+    return item.type == "message" and item.role in ("system", "developer")
+
+
+def _briefing(opening: Prompt, theirs: str) -> list[llm.ChatItem]:
+    text = sendable(opening.system(theirs))
+    message = llm.ChatMessage(id=_BRIEFING_ID, role="system", content=[text], created_at=0)
+    return [message] if text else []
+
+
+def _history(opening: Prompt) -> list[llm.ChatItem]:
+    """LiveKit places each new item by its time, so none of these may lie ahead of its clock."""
+    items = prompt.write(_ITEMS, [*opening.lead, *opening.dialogue])
+    latest = time.time()
+    for item in reversed(items):
+        item.created_at = latest = min(item.created_at, latest)
+    return items
+
+
+class _Items(Translation[llm.ChatItem]):
+    framework = "livekit"
+
+    def to_message(self, item: llm.ChatItem) -> Message:
+        known: Json = {"id": item.id, "created_at": datetime.fromtimestamp(item.created_at, UTC)}
+        match item:
+            case llm.FunctionCall():
+                call = ToolCall(item.call_id, item.name, item.arguments)
+                return Message("assistant", (call,), **known)
+            case llm.FunctionCallOutput():
+                name = item.name or None
+                result = ToolResult(item.call_id, item.output, name=name, is_error=item.is_error)
+                return Message("tool", (result,), name=name, **known)
+            case llm.ChatMessage(role="user" | "assistant" as role):
+                return Message(role, _parts(item), interrupted=item.interrupted, **known)
+            case llm.ChatMessage():
+                return Message("system", (Text(item.text_content or ""),), **known)
+        return Message("system", **known)
+
+    def to_items(self, message: Message) -> list[llm.ChatItem]:
+        items: list[llm.ChatItem] = []
+        if content := [_content(p) for p in message.parts if isinstance(p, Text | Media)]:
+            role, interrupted = cast(llm.ChatRole, message.role), message.interrupted
+            items.append(llm.ChatMessage(role=role, content=content, interrupted=interrupted))
+        for call in message.tool_calls:
+            fields = {"call_id": call.id, "name": call.name, "arguments": call.arguments}
+            items.append(llm.FunctionCall(**sendable(fields)))
+        for result in results_in(message):
+            output = "\n".join([result.text, *map(stand_in, result.media)])
+            fields = {"call_id": result.call_id, "name": result.name or "", "output": output}
+            items.append(llm.FunctionCallOutput(**sendable(fields), is_error=result.is_error))
+        for n, item in enumerate(items):
+            if message.id:
+                item.id = f"{message.id}#{n + 1}" if n else message.id
+            if message.created_at:
+                item.created_at = message.created_at.timestamp()
+        return items
+
+    def dump(self, item: llm.ChatItem) -> Json:
+        if isinstance(item, llm.ChatMessage):
+            content = [_storable(each) for each in item.content]
+            item = item.model_copy(update={"content": [each for each in content if each]})
+        return jsonable(item.model_dump(exclude={"metrics", "hash"}))
+
+    def load(self, data: Json, message: Message) -> llm.ChatItem:
+        amended = {"interrupted": message.interrupted} if data["type"] == "message" else {}
+        return llm.ChatContext.from_dict({"items": [data | amended]}).items[0]
+
+    def with_memory(self, input: llm.ChatItem, memory: str) -> llm.ChatItem:
+        assert isinstance(input, llm.ChatMessage)
+        return input.model_copy(update={"content": [sendable(memory), *input.content]})
+
+
+def _parts(item: llm.ChatMessage) -> tuple[Part, ...]:
+    content = list(map(_storable, item.content))
+    text = item.model_copy(update={"content": content}).text_content  # less markup for the voice
+    images = (each.image for each in content if isinstance(each, llm.ImageContent))
+    return (*([Text(text)] if text else []), *(Media("image", str(url)) for url in images))
+
+
+def _storable(content: llm.ChatContent) -> llm.ChatContent:
+    """Sound and video frames are not stored."""
+    if isinstance(content, llm.AudioContent):
+        return content.transcript or ""
+    if isinstance(content, llm.ImageContent) and not isinstance(content.image, str):
+        return ""
+    return content
+
+
+def _content(part: Text | Media) -> llm.ChatContent:
+    if isinstance(part, Media) and (url := image_url(part)):
+        return llm.ImageContent(image=url)
+    return str(sendable(part.text if isinstance(part, Text) else stand_in(part)))
+
+
+_ITEMS = _Items()

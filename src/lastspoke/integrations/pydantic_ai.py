@@ -1,0 +1,302 @@
+"""Memory for Pydantic AI."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from lastspoke.aio.bridge import in_thread
+from lastspoke.errors import LastspokeError
+from lastspoke.formats.common import (
+    glue_texts,
+    image_url,
+    kind_of,
+    results_in,
+    sendable,
+    stand_in,
+)
+from lastspoke.integrations.common.arguments import Chat, blocking, needs_extra
+from lastspoke.integrations.common.run import LEASE, WAIT, Run
+from lastspoke.integrations.common.translation import Translation, jsonable
+from lastspoke.messages.message import Message
+from lastspoke.messages.parts import (
+    Json,
+    Media,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from lastspoke.operation import Operation
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext
+    from pydantic_ai import messages as ai
+    from pydantic_ai.capabilities import AbstractCapability, WrapRunHandler
+    from pydantic_ai.models import ModelRequestContext
+
+__all__ = ["MemoryCapability", "from_messages", "to_messages"]
+
+
+class MemoryCapability(AbstractCapability[Any]):
+    """Makes each run a turn of `chat`, and shows the model that turn's context.
+
+    `chat` may be a function, which is given the `RunContext` once in a run.
+    """
+
+    def __init__(
+        self,
+        chat: Chat | Callable[[RunContext[Any]], Chat],
+        *,
+        wait: float = WAIT,
+        lease: float = LEASE,
+        preempt: bool = False,
+    ) -> None:
+        self._chat = chat if callable(chat) else blocking(chat)
+        self._how: Json = {"wait": wait, "lease": lease, "preempt": preempt}
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None  # a conversation cannot be written in an agent's spec
+
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        chat = self._chat(ctx) if callable(self._chat) else self._chat
+        return _InRun(Run(blocking(chat), **self._how))
+
+
+class _InRun(AbstractCapability[Any]):
+    def __init__(self, held: Run) -> None:
+        self._held, self._lock = held, asyncio.Lock()
+        self._messages: Sequence[ai.ModelMessage] = ()  # the run's own list, which grows
+
+    async def wrap_run(
+        self, ctx: RunContext[Any], *, handler: WrapRunHandler
+    ) -> AgentRunResult[Any]:
+        held = self._held
+        async with held.held_async():
+            try:
+                result = await handler()
+            except Exception:
+                if held.turn:  # the results of the tools that did finish
+                    with suppress(LastspokeError):
+                        await held.awaited(self._catch_up(ctx.run_id, self._messages))
+                raise
+            await held.awaited(self._catch_up(ctx.run_id, result.all_messages()))
+            if not isinstance(result.output, DeferredToolRequests):
+                await in_thread(held.finish, _ITEMS, result.output)
+        return result
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        # Any earlier, and a history processor would write the memory into the run's history.
+        await self._save(ctx)
+        found, theirs = await in_thread(self._held.prompt), request_context.messages
+        system = [p for m in theirs for p in m.parts if isinstance(p, ai.SystemPromptPart)]
+        instructions = getattr(theirs[-1], "instructions", None)
+        if ours := sendable(found.system(instructions or "", *(part.content for part in system))):
+            system.append(ai.SystemPromptPart(ours))
+        model = f"{request_context.model.system} {request_context.model.model_name}"
+        opening = [ai.ModelRequest(system)] if system else []
+        messages = _joined([*opening, *found.items(_ITEMS, model)])
+        if isinstance(last := messages[-1], ai.ModelRequest):
+            parts = [*last.parts, *_for_this_request(theirs, ctx.messages)]
+            messages[-1] = replace(last, parts=parts, instructions=instructions)
+        return replace(request_context, messages=messages)
+
+    async def before_tool_execute(self, ctx: RunContext[Any], *, args: Any, **call: Any) -> Any:
+        await self._save(ctx)  # so that a call is on record before it runs
+        return args
+
+    async def _save(self, ctx: RunContext[Any]) -> None:
+        self._messages = ctx.messages
+        async with self._lock:  # tools run side by side
+            await self._held.awaited(self._catch_up(ctx.run_id, list(ctx.messages)))
+
+    def _catch_up(self, run_id: str | None, messages: Sequence[ai.ModelMessage]) -> Operation[None]:
+        """Enters the run's turn if need be, and stores what the run has that the turn does not."""
+        held = self._held
+        own = from_messages(each for each in messages if each.run_id == run_id)
+        if held.turn is None:
+            earlier = [each for each in messages if each.run_id != run_id]
+            # After deferred calls, a run goes on with the turn that made them.
+            deferred = (
+                earlier and isinstance(last := earlier[-1], ai.ModelResponse) and last.tool_calls
+            )
+            if not (deferred and (yield from held.go_on(None))):
+                end = max((n for n, each in enumerate(own, 1) if each.role == "user"), default=0)
+                yield from held.begin(own[:end], None, _read(earlier))
+        held.save(own)
+
+
+def to_messages(messages: Iterable[Message]) -> list[ai.ModelMessage]:
+    """For `message_history`. Those from Pydantic AI come back as they were, less instructions."""
+    return _joined(_ITEMS.write(messages))
+
+
+def from_messages(messages: Iterable[ai.ModelMessage]) -> list[Message]:
+    """Messages to `append`, or to pass as `history` or `examples`. Instructions are left out."""
+    return list(_read(messages))
+
+
+def _read(messages: Iterable[ai.ModelMessage]) -> Iterator[Message]:
+    """A request holds the parts of several roles, so each of its parts is a message."""
+    for message in messages:
+        items: list[ai.ModelMessage] = [message]
+        if isinstance(message, ai.ModelRequest):
+            said = (p for p in message.parts if not isinstance(p, ai.SystemPromptPart))
+            items = [replace(message, parts=[part], instructions=None) for part in said]
+        for n, item in enumerate(items):
+            yield replace(_ITEMS.read(item), id=_id(item, n))
+
+
+def _for_this_request(
+    sent: Sequence[ai.ModelMessage], history: Sequence[ai.ModelMessage]
+) -> list[ai.ModelRequestPart]:
+    """What other capabilities have added at the end, such as a reminder."""
+    if not isinstance(last := sent[-1], ai.ModelRequest):
+        return []
+    return [
+        part
+        for part in last.parts
+        if part not in history[-1].parts and not isinstance(part, ai.SystemPromptPart)
+    ]
+
+
+def _id(item: ai.ModelMessage, position: int) -> str:
+    """Not from its content, which a history processor may change between two model calls."""
+    if isinstance(item, ai.ModelResponse):
+        marks: list[object] = [
+            item.timestamp,
+            item.request_timestamp,
+            *(c.tool_call_id for c in item.tool_calls),
+        ]
+    else:
+        part = item.parts[0]
+        own = getattr(part, "timestamp", item.timestamp)
+        marks = [part.part_kind, own, getattr(part, "tool_call_id", position)]
+    return hashlib.sha256(ascii([item.run_id, *map(str, marks)]).encode()).hexdigest()[:32]
+
+
+def _joined(items: Iterable[ai.ModelMessage]) -> list[ai.ModelMessage]:
+    """Makes one of neighbouring requests, and of a reply that another framework gave in pieces."""
+    joined: list[ai.ModelMessage] = []
+    for item in items:
+        last: Any = joined[-1] if joined else None
+        if (
+            last
+            and last.kind == item.kind
+            and last.run_id == item.run_id
+            and (item.kind == "request" or item.model_name is None)
+        ):
+            joined[-1] = replace(last, parts=[*last.parts, *item.parts])
+        else:
+            joined.append(item)
+    return joined
+
+
+class _Items(Translation[ai.ModelMessage]):
+    """An item is a response, or a request of one part."""
+
+    framework = "pydantic_ai"
+
+    def to_message(self, item: ai.ModelMessage) -> Message:
+        if isinstance(item, ai.ModelResponse):
+            parts = tuple(glue_texts(list(map(self._response_part, item.parts))))
+            cut_off = item.state == "interrupted" or item.finish_reason == "length"
+            return Message("assistant", parts, created_at=item.timestamp, interrupted=cut_off)
+        match part := item.parts[0]:
+            case ai.UserPromptPart(content=content):
+                given = [content] if isinstance(content, str) else content
+                return Message("user", _read_content(given), created_at=part.timestamp)
+            case ai.SpeechPart(transcript=str(words)):
+                return Message("user", (Text(words),))
+            case ai.ToolReturnPart():
+                result = ToolResult(
+                    part.tool_call_id,
+                    part.model_response_str(wrap_if_error=False),
+                    name=part.tool_name,
+                    is_error=part.outcome != "success",
+                    media=tuple(p for p in _read_content(part.files) if isinstance(p, Media)),
+                )
+                return Message("tool", (result,), created_at=part.timestamp)
+            case ai.RetryFeedbackPart():
+                return Message("system", (Text(part.model_response()),))
+        return Message("system")
+
+    def _response_part(self, part: ai.ModelResponsePart) -> Part:
+        match part:
+            case ai.TextPart(content=words) | ai.SpeechPart(transcript=str(words)):
+                return Text(words)
+            case ai.ThinkingPart():
+                return Reasoning(self.framework, part.content)
+            case ai.ToolCallPart():
+                return ToolCall(part.tool_call_id, part.tool_name, part.args_as_json_str())
+        return Opaque(self.framework, {"part_kind": part.part_kind})
+
+    def to_items(self, message: Message) -> list[ai.ModelMessage]:
+        dated: Json = {"timestamp": message.created_at} if message.created_at else {}
+        shown = [_content(part) for part in message.parts if isinstance(part, Text | Media)]
+        if message.role == "assistant":
+            said = [ai.TextPart(each) for each in shown if isinstance(each, str)]
+            calls = [
+                ai.ToolCallPart(*sendable([c.name, c.arguments, c.id])) for c in message.tool_calls
+            ]
+            return [ai.ModelResponse([*said, *calls], **dated)]
+        part: ai.ModelRequestPart
+        if message.role == "tool":
+            (result,) = results_in(message)
+            text = "\n".join([result.text, *map(stand_in, result.media)])
+            given = sendable([result.name or "tool", text, result.call_id])
+            part = ai.ToolReturnPart(
+                *given, outcome="failed" if result.is_error else "success", **dated
+            )
+        elif message.role == "system":
+            part = ai.SystemPromptPart(sendable(message.text), **dated)
+        else:
+            only_text = len(shown) == 1 and isinstance(shown[0], str)
+            part = ai.UserPromptPart(str(shown[0]) if only_text else shown, **dated)
+        return [ai.ModelRequest([part])]
+
+    def dump(self, item: ai.ModelMessage) -> Json:
+        (data,) = ai.ModelMessagesTypeAdapter.dump_python([item], mode="json", fallback=str)
+        return jsonable(data)
+
+    def load(self, data: Json, message: Message) -> ai.ModelMessage:
+        return ai.ModelMessagesTypeAdapter.validate_json(json.dumps([sendable(data)]))[0]
+
+    def with_memory(self, input: ai.ModelMessage, memory: str) -> ai.ModelMessage:
+        assert isinstance(input, ai.ModelRequest)
+        memory, part = sendable(memory), input.parts[0]
+        if not isinstance(part, ai.UserPromptPart):
+            return replace(input, parts=[ai.UserPromptPart(memory), part])
+        said = part.content
+        content = f"{memory}\n\n{said}" if isinstance(said, str) else [memory, *said]
+        return replace(input, parts=[replace(part, content=content)])
+
+
+def _read_content(content: Iterable[ai.UserContent]) -> tuple[Part, ...]:
+    parts: list[Part] = []
+    for each in content:
+        match each:
+            case str(words) | ai.TextContent(content=words):
+                parts.append(Text(words))
+            case ai.BinaryContent():
+                parts.append(Media(kind_of(each.media_type), each.data_uri))
+            case ai.FileUrl():
+                parts.append(Media(kind_of(each.kind.partition("-")[0]), each.url))
+    return tuple(parts)
+
+
+def _content(part: Text | Media) -> ai.UserContent:
+    if isinstance(part, Media) and (url := image_url(part)):
+        return ai.BinaryContent.from_data_uri(url) if url.startswith("data:") else ai.ImageUrl(url)
+    return str(sendable(part.text if isinstance(part, Text) else stand_in(part)))
+
+
+_ITEMS = _Items()

@@ -1,0 +1,46 @@
+import os
+
+import pytest
+
+from lastspoke import AsyncMemory
+
+os.environ.update(
+    LANGSMITH_TRACING="false", OPENAI_AGENTS_DISABLE_TRACING="1", PYDANTIC_AI_NO_BANNER="1"
+)
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def url(request):
+    """SQLite, unless a test asks for both: what differs between them lies below this layer."""
+    return request.getfixturevalue(f"{getattr(request, 'param', 'sqlite')}_url")
+
+
+@pytest.fixture
+async def open_memory(url):
+    opened = []
+
+    def open_memory(at=url, **options):
+        opened.append(AsyncMemory(at, **{"embedder": None, **options}))
+        return opened[-1]
+
+    yield open_memory
+    for memory in opened:
+        await memory.close()
+
+
+@pytest.fixture
+def chat(memory):
+    return memory.conversation("today", user="ada")
+
+
+@pytest.fixture
+async def told(memory):
+    """An earlier conversation, whose fact is too far back for the briefing."""
+    talk = ["My suitcase is a green Voyager"] + [f"Filler line {n}" for n in range(12)]
+    earlier = memory.conversation("earlier", user="ada")
+    await earlier.append(*({"role": "user", "content": text} for text in talk))

@@ -1,0 +1,207 @@
+from dataclasses import dataclass
+
+import pytest
+from drivers import Check, as_text
+from drivers.langchain import Model, agent
+from langchain.agents import middleware
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core import messages as lc
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+from pydantic import BaseModel
+from support import talk as say
+from support.talk import texts
+
+from lastspoke import InvalidInput, Media, Memory
+from lastspoke.integrations import current_turn
+from lastspoke.integrations.langchain import MemoryMiddleware, from_messages, to_messages
+
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+@pytest.fixture
+def memory(url):
+    with Memory(url, embedder=None) as memory:
+        yield memory
+
+
+def ask(made, *messages, **options):
+    return made.invoke({"messages": list(messages)}, THREAD, **options)
+
+
+def seen(model):
+    return [each.text for each in model.seen[-1][1:]]
+
+
+def test_with_a_checkpointer_nothing_is_stored_or_shown_twice(chat, memory):
+    memory.user("ada").remember("Ada's suitcase is a Voyager")
+    model, saver = Model(steps=[Check(), "Wet.", "Dry.", "A Voyager."]), InMemorySaver()
+    ask(agent(chat, model, checkpointer=saver), "Today?")
+    chat.append(say.user("By phone"), say.assistant("Heard."))
+    made = agent(chat, model, checkpointer=saver)
+    ask(made, "Tomorrow?")
+    said = ["Today?", "", "Sleet in Oslo", "Wet.", "By phone", "Heard.", "Tomorrow?"]
+    assert seen(model) == said
+    assert texts(chat.messages()) == [*said, "Dry."]
+
+    result = ask(made, "Which suitcase?")
+    assert "<memory>" in seen(model)[-1]
+    assert list(result) == ["messages"]
+    assert not any(tag in repr(list(saver.list(THREAD))) for tag in ("<memory>", "<briefing>"))
+
+
+def test_a_forgotten_message_does_not_come_back_from_the_checkpointer(chat):
+    made = agent(chat, model := Model(steps=["Noted.", "No."]), checkpointer=InMemorySaver())
+    ask(made, lc.HumanMessage("My PIN is quince", id="m1"))
+    chat.forget_message("m1")
+    ask(made, "Know it?")
+    assert "quince" not in as_text(model.requests[-1]) + repr(chat.messages())
+
+
+def test_history_that_the_caller_brings_is_kept_once_and_not_learned(chat, memory):
+    made = agent(chat, model := Model(steps=["B", "C"]))
+    brought = [("system", "Rhyme."), ("user", "Quince?"), ("ai", "A")]
+    ask(made, *brought, "Second")
+    ask(made, *brought, "Second", ("ai", "B"), "Third", "Fourth")
+    assert seen(model) == ["Rhyme.", "Quince?", "A", "Second", "B", "Third", "Fourth"]
+    assert texts(chat.messages()) == [*seen(model)[1:], "C"]
+    assert "Quince?" not in [hit.text for hit in memory.user("ada").recall("Quince")]
+
+
+def test_an_input_with_an_id_is_answered_once_and_resumed_after_a_failure(chat):
+    def fail():
+        raise ConnectionError
+
+    made = agent(chat, model := Model(steps=[Check(), fail, "Wet."]))
+    with pytest.raises(ConnectionError):
+        ask(made, lc.HumanMessage("Weather?", id="request-1"))
+    for _ in range(2):
+        assert ask(made, lc.HumanMessage("Weather?", id="request-1"))["messages"][-1].text == "Wet."
+    assert len(model.seen) == 3
+    assert texts(chat.messages()) == ["Weather?", "", "Sleet in Oslo", "Wet."]
+
+
+def test_a_call_that_a_person_edits_is_stored_as_it_ran(chat):
+    review = middleware.HumanInTheLoopMiddleware({"weather": True})
+    model, saver = Model(steps=[Check(), "Wet."]), InMemorySaver()
+    assert "__interrupt__" in ask(agent(chat, model, review, checkpointer=saver), "Weather?")
+    edit = {"type": "edit", "edited_action": {"name": "weather", "args": {"city": "Bergen"}}}
+    made = agent(chat, model, review, checkpointer=saver)
+    result = made.invoke(Command(resume={"decisions": [edit]}), THREAD)
+    assert to_messages(chat.messages()) == result["messages"]
+    assert len(chat.checkpoints()) == 1
+
+
+def test_what_other_middleware_redacts_is_not_stored(chat, stored):
+    @tool
+    def weather(city: str) -> str:
+        """The forecast."""
+        return "Ask tool@example.com"
+
+    pii = middleware.PIIMiddleware("email", apply_to_output=True, apply_to_tool_results=True)
+    model = Model(steps=[Check(), "Write to reply@example.com"])
+    ask(agent(chat, model, pii, tools=[weather]), "I am ada@example.com")
+    assert len(chat.messages()) == 4
+    assert not stored("@example.com")
+    assert "@example.com" not in as_text(model.requests)
+
+
+def test_a_summary_by_other_middleware_is_not_taken_for_the_users_words(chat):
+    summarize = middleware.SummarizationMiddleware(
+        Model(steps=["A made-up summary"] * 9), trigger=("messages", 3), keep=("messages", 2)
+    )
+    model = Model(steps=[Check("a"), Check("b"), "Wet.", "Dry."])
+    made = agent(chat, model, summarize, checkpointer=InMemorySaver())
+    assert "made-up" in repr(ask(made, "Today?"))
+    ask(made, "Tomorrow?")
+    assert texts(chat.transcript()) == ["Today?", "Wet.", "Tomorrow?", "Dry."]
+    assert len(chat.messages()) == 8
+
+
+def test_a_structured_response_finishes_the_turn(chat):
+    class Seat(BaseModel):
+        row: int
+
+    answer = lc.AIMessage("", tool_calls=[{"id": "c", "name": "Seat", "args": {"row": 7}}])
+    made = agent(chat, Model(steps=[answer]), response_format=ToolStrategy(Seat))
+    result = ask(made, "Where?")
+    assert result["structured_response"] == Seat(row=7)
+    assert texts(chat.transcript()) == ["Where?", '{"row": 7}']
+    assert to_messages(chat.messages()) == result["messages"]
+
+
+def test_tools_that_run_side_by_side_share_the_turn(chat):
+    @tool
+    def weather(city: str) -> str:
+        """The forecast."""
+        return current_turn().blocking.step(city, lambda key: f"Sleet in {city}")
+
+    calls = [{"id": city, "name": "weather", "args": {"city": city}} for city in "ABCD"]
+    ask(
+        agent(chat, Model(steps=[lc.AIMessage("", tool_calls=calls), "Wet."]), tools=[weather]),
+        "Go",
+    )
+    assert texts(chat.messages()) == ["Go", "", *(f"Sleet in {city}" for city in "ABCD"), "Wet."]
+
+
+def test_the_agent_may_speak_first(chat):
+    made = agent(chat, model := Model(steps=[Check(), "Hello.", "Yes."]))
+    ask(made)
+    ask(made, "Hi")
+    assert seen(model) == ["[Start.]", "", "Sleet in Oslo", "Hello.", "Hi"]
+    assert len(chat.checkpoints()) == 2
+
+
+def test_one_agent_serves_every_user(memory):
+    @dataclass
+    class Caller:
+        user: str
+
+    def chat_for(runtime):
+        return memory.conversation("main", user=runtime.context.user)
+
+    made = agent(chat_for, Model(steps=["Hi Ada.", "Hi Bob."]), context_schema=Caller)
+    for name in ("ada", "bob"):
+        ask(made, f"I am {name}", context=Caller(name))
+    assert texts(memory.conversation("main", user="bob").messages()) == ["I am bob", "Hi Bob."]
+    with pytest.raises(InvalidInput, match="Expected a conversation, not Memory"):
+        MemoryMiddleware(memory)
+
+
+def test_claude_gets_only_this_turns_thinking(chat):
+    class ChatAnthropic(Model):
+        pass
+
+    made = agent(
+        chat, model := ChatAnthropic(steps=[Check("a", "old"), "Wet.", Check("b", "new"), "Dry."])
+    )
+    ask(made, "Today?")
+    ask(made, "Tomorrow?")
+    request = as_text(model.requests[-1])
+    assert ('"old"' in request, '"new"' in request, request.count('"a"')) == (False, True, 2)
+
+
+def test_messages_survive_the_store(chat):
+    image = {"type": "image", "base64": "AAAA", "mime_type": "image/png"}
+    thought = {"type": "thinking", "thinking": "Hm", "signature": "s"}
+    broken = {"id": "x", "name": "f", "args": "{", "error": "bad"}
+    given = [
+        lc.SystemMessage("Be kind.", id="0"),
+        lc.HumanMessage(
+            [{"type": "text", "text": "Look"}, image, {"type": "new"}], id="1", name="A B"
+        ),
+        lc.AIMessage(
+            [thought, {"type": "text", "text": "A cat"}],
+            id="2",
+            invalid_tool_calls=[broken],
+            response_metadata={"model_provider": "anthropic"},
+            usage_metadata={"input_tokens": 1, "output_tokens": 2, "total_tokens": 3},
+        ),
+        lc.ToolMessage([{"rows": 2}], tool_call_id="x", status="error", artifact={"n": 1}, id="3"),
+        lc.ChatMessage("Psst", role="critic", id="4"),
+    ]
+    stored = chat.append(*from_messages(given))
+    assert to_messages(chat.messages()) == given
+    assert texts(stored) == ["Be kind.", "Look", "A cat", '[{"rows": 2}]', "Psst"]
+    assert Media("image", "data:image/png;base64,AAAA") in stored[1].parts
