@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+PINNED := --quiet --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --no-compile $(PINNED)
+PYTEST := $(BIN)/python -m pytest --dist worksteal
 
 # Most of what is installed is never imported. The rest is compiled once, at first use.
 unexport PYTHONDONTWRITEBYTECODE
@@ -10,8 +12,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/core
 	@$(BIN)/lastspoke demo
 
+# In two runs, so that only the workers that need the frameworks load them.
 test: .venv/dev
-	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
+	$(PYTEST) --numprocesses 3 --ignore tests/integrations
+	$(PYTEST) --numprocesses 2 tests/integrations
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -22,7 +26,8 @@ lint: .venv/dev
 # Moves every pin to the newest release. Use Python 3.11, the oldest that we support.
 pins:
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
 
 $(BIN)/python:
@@ -30,9 +35,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
 .venv/core: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable .
+	$(PIP) --editable .
 	@touch $@
 
+# uv installs the frameworks in seconds, where pip takes minutes.
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[dev]'
+	$(PIP) uv
+	$(BIN)/uv pip install $(PINNED) --python $(BIN)/python --editable '.[dev]'
 	@touch $@ .venv/core

@@ -11,8 +11,11 @@ from support.pages import PAGES, TEXTS, blocks
 import lastspoke
 from lastspoke.cli.commands import app
 
+# The page on frameworks needs their scripted models, and is run with their tests.
+RUN_HERE = [page for page in PAGES if blocks(page, "python") and page != "frameworks.md"]
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+
+@pytest.mark.parametrize("page", RUN_HERE)
 def test_a_pages_examples_run_in_order_and_print_what_it_shows(page, tmp_path):
     command = [sys.executable, "-c", "\n".join(blocks(page, "python"))]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)

@@ -142,6 +142,18 @@ async def test_a_tool_that_fails_is_stored_as_an_error(chat):
     assert (result.text, result.is_error, result.call_id) == ("Sold out", True, "book")
 
 
+async def test_an_agent_that_is_given_no_context_still_has_the_history(chat):
+    await chat.append(say.user("Earlier"), say.assistant("Yes."))
+    session = AgentSession(llm=(model := Model("Hello again.")), vad=None, turn_handling=MANUAL)
+    memory = SessionMemory(chat, session, deadline=30)
+    await session.start(MemoryAgent(instructions="Greet."))
+    await session.generate_reply()
+    await session.aclose()
+    await memory.close()
+    assert "Earlier" in as_text(model.requests)
+    assert texts(await chat.messages()) == ["Earlier", "Yes.", "Hello again."]
+
+
 async def test_a_jobs_shutdown_flushes(chat):
     with fake_job_context() as job:
         session = AgentSession(vad=None, turn_handling=MANUAL)

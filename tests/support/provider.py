@@ -27,6 +27,7 @@ class Provider(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.replies, self.requests, self.closing = [], [], threading.Event()
         self.heads = []  # each request's path and headers
+        self.posts_only = False
         threading.Thread(target=self.serve_forever, args=[0.01]).start()
 
     def __exit__(self, *exc_info):
@@ -44,6 +45,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         provider = self.server
+        if provider.posts_only and self.command == "GET":
+            self.send_error(404)
+            return
         provider.heads.append((self.path, self.headers))
         reply = provider.replies.pop(0) if provider.replies[1:] else provider.replies[0]
         if reply is HANG:

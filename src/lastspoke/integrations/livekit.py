@@ -1,9 +1,10 @@
 """Memory for LiveKit Agents."""
 
+import asyncio
 import time
 import weakref
 from collections.abc import AsyncIterator, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast
@@ -39,6 +40,7 @@ class SessionMemory:
         self, chat: Chat, session: agents.AgentSession[Any], *, deadline: float = live.DEADLINE
     ) -> None:
         self._live, self._history = Live(chat, deadline), session.history
+        self._deadline = deadline
         self._agent: str | None = None
         self._seen: set[str] = set()
         self._handed_over = self._ended = False
@@ -49,6 +51,9 @@ class SessionMemory:
             lambda event: self._save([*event.function_calls, *event.function_call_outputs]),
         )
         session.on("close", lambda event: self._end())
+        with suppress(RuntimeError):  # no event loop yet
+            asyncio.get_running_loop()
+            self._live.start_loading()
         if job := agents.get_job_context(required=False):
             job.add_shutdown_callback(self._shut_down)
 
@@ -69,7 +74,7 @@ class SessionMemory:
             if memory := await self._live.recall(asked[-1].id, asked[-1].text_content or ""):
                 items[items.index(asked[-1])] = _ITEMS.with_memory(asked[-1], memory)
         else:
-            await self._live.load(0)
+            await self._live.load(self._deadline)
         if opening := self._live.opening:
             at = next((n for n, each in enumerate(items) if not _instructs(each)), len(items))
             theirs = "\n".join(getattr(each, "text_content", None) or "" for each in items[:at])

@@ -58,12 +58,16 @@ async def weather(params):
     await params.result_callback(FORECAST)
 
 
+def aggregators():
+    context = LLMContext([{"role": "system", "content": INSTRUCTIONS}])
+    turns = LLMUserAggregatorParams(user_turn_strategies=EagerUserTurnStrategies())
+    return LLMContextAggregatorPair(context, user_params=turns)
+
+
 class Call:
     def __init__(self, chat, model, **options):
-        self.context = LLMContext([{"role": "system", "content": INSTRUCTIONS}])
-        turns = LLMUserAggregatorParams(user_turn_strategies=EagerUserTurnStrategies())
-        self.aggregators = LLMContextAggregatorPair(self.context, user_params=turns)
-        user, assistant = self.aggregators
+        user, assistant = self.aggregators = aggregators()
+        self.context = user.context
         self.memory = MemoryProcessor(chat, self.aggregators, model, **options)
         self.worker = PipelineWorker(Pipeline([user, self.memory, assistant]), enable_rtvi=False)
         self.replies = asyncio.Queue()

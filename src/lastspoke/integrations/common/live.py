@@ -50,17 +50,20 @@ class Live:
         self._writes: deque[Callable[[], Awaitable[object]]] = deque()
         self._writing: asyncio.Task[None] | None = None
 
+    def start_loading(self) -> None:
+        self._loading = self._loading or asyncio.create_task(self._load())
+
     async def load(self, deadline: float) -> Prompt | None:
         """None if that takes longer or fails. `opening` is then set once it has succeeded."""
         seconds = check_seconds(deadline, "deadline")
-        self._start_loading()
+        self.start_loading()
         await _within(seconds, self._tried_to_load.wait())
         return self.opening
 
     async def recall(self, input: object, text: str) -> str:
         """The memory for an input. Each model call that answers it gets the same, even if none."""
         if self._recalled[0] != (input, text):
-            self._start_loading()
+            self.start_loading()
             memory = await _within(self._deadline, self._search(text))
             if memory is None:
                 logger.warning("Replying without recall, which took over %g s.", self._deadline)
@@ -110,9 +113,6 @@ class Live:
             )
         return not (self._writes or self._failed)
 
-    def _start_loading(self) -> None:
-        self._loading = self._loading or asyncio.create_task(self._load())
-
     async def _load(self) -> None:
         async def attempt() -> Prompt:
             try:
@@ -128,6 +128,7 @@ class Live:
             await _once(partial(self.chat.user.recall, "ready", limit=1), "prepare recall")
 
     async def _search(self, text: str) -> str:
+        await self._tried_to_load.wait()
         # One at a time, or a database that hangs would take a thread for each turn.
         while self._recalling and not self._recalling.done():
             await asyncio.wait([self._recalling])
