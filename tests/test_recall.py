@@ -188,3 +188,25 @@ def test_impossible_and_extreme_dates_do_no_harm(memory):
     )
     context = memory.conversation(user="ada").context("first, on 30 February or in December?")
     assert '- 0001-01-01 user: "First"' in layer(context, "recall")
+
+
+@pytest.mark.parametrize(
+    ("text", "follows"),
+    [
+        ("and the other one?", True),
+        ("When was that", True),
+        ("Why?", True),
+        ("ok, what about Friday", True),
+        ("ok, thanks", False),
+        ("Thanks, that's it.", False),
+        ("Hello?", False),
+        ("Is it safe to feed grapes to a parrot?", False),
+    ],
+)
+def test_a_follow_up_searches_with_the_turn_before_it(memory, text, follows):
+    tell(memory, *map(user, FACTS), user("My second bicycle is a Brompton"))
+    chat = memory.conversation(user="ada")
+    chat.append(user("Tell me about my bicycles"), assistant("One is a tandem."))
+    with chat.turn(text) as turn:
+        recalled = "".join(layer(turn.context(), "recall"))
+    assert ("Brompton" in recalled) == follows

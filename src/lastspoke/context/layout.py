@@ -92,6 +92,12 @@ class Layout:
         return "\n".join(speech(message) for message in inputs if message.role == "user")
 
     @property
+    def said_before(self) -> list[str]:
+        """What was said in the exchange before the input, which a follow-up refers to."""
+        pieces = (piece for exchange in self._dialogue.past[-1:] for piece in exchange.pieces)
+        return [text for piece in pieces if (text := speech(piece.message))]
+
+    @property
     def shown(self) -> set[Place]:
         window, asked = self._plan.window, {piece.message.seq for piece in self._dialogue.input}
         return {

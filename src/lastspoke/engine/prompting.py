@@ -214,7 +214,8 @@ def _newest_first(
 
 
 def _query(layout: Layout, options: Options) -> Query:
-    return Query.read(layout.query if options.query is None else options.query)
+    text = layout.query if options.query is None else options.query
+    return Query.read(text, said_before=layout.said_before)
 
 
 def _finish(layout: Layout, query: Query, quotes: list[Quote], options: Options) -> Draft:

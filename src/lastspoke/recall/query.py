@@ -1,7 +1,7 @@
 """What a query asks for: its terms, the dates that it names and whom it is about."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from lastspoke.recall import terms
@@ -10,6 +10,13 @@ from lastspoke.recall.dates import NamedDate, find_dates
 Speaker: TypeAlias = tuple[str, str | None]  # a role and a name
 
 _MOST_CHARS = 4000
+_CHARS_BEFORE = 200
+_CONTINUES = re.compile(
+    r"\W*(?:(?:ok(?:ay)?|so|but)\W+)?(?:and|(?:what|how) about)\b", re.IGNORECASE
+)
+_ASKS = {"what", "when", "where", "which", "who", "whose", "why", "how"}
+_POINTS = {"it", "its", "that", "those", "they", "them", "their", "there", "one", "ones", "other"}
+_POINTS |= {"he", "him", "his", "she", "her", "else"}
 _FIRST_PERSON = {"i", "me", "my", "mine", "myself"}
 _ASSISTANT_SPOKE = re.compile(
     r"\b(?:did you (?:say|tell|give|recommend|suggest|mention|advise|propose|offer)"
@@ -25,7 +32,9 @@ class Query(NamedTuple):
     dates: list[NamedDate]
 
     @classmethod
-    def read(cls, text: str) -> "Query":
+    def read(cls, text: str, *, said_before: Sequence[str] = ()) -> "Query":
+        if said_before and _is_follow_up(text):
+            text = " ".join([*(each[:_CHARS_BEFORE] for each in said_before[-2:]), text])
         if len(text) > _MOST_CHARS:  # a question about a pasted text comes before it or after it
             text = f"{text[: _MOST_CHARS // 2]} {text[-_MOST_CHARS // 2 :]}"
         content = terms.content_words(text)
@@ -47,3 +56,13 @@ class Query(NamedTuple):
         if words & _FIRST_PERSON and not named:
             return {speaker for speaker in speakers if speaker[0] == "user"}
         return named
+
+
+def _is_follow_up(text: str) -> bool:
+    """A question too short to stand alone: "and the other one?", "when was that?", "why?"."""
+    if len(text) > _CHARS_BEFORE or len(terms.content_words(text)) > 2:
+        return False
+    words = terms.words(text)
+    asks = "?" in text or not _ASKS.isdisjoint(words[:2])
+    alone = len(words) == 1 and words[0] in _ASKS
+    return bool(_CONTINUES.match(text)) or alone or (asks and not _POINTS.isdisjoint(words))
