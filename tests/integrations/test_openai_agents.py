@@ -1,11 +1,12 @@
 import asyncio
 import random
+from contextlib import suppress
 
 import agents
 import pytest
 from agents.extensions.handoff_filters import remove_all_tools
 from agents.testing import function_call
-from drivers import Check, as_text
+from drivers import INSTRUCTIONS, Check, as_text
 from drivers.openai_agents import Unwrapped, agent, requests, talk
 from pydantic import BaseModel
 from support import talk as say
@@ -89,6 +90,51 @@ async def test_a_repeated_key_gives_the_typed_answer_without_the_model(chat):
     assert [each.final_output for each in [*results, streamed]] == [Booking(seat=7)] * 3
     assert len(made.model.calls) == 1
     assert len(await chat.messages()) == 2
+
+
+async def test_a_repeated_key_gives_the_answer_and_the_agent_that_was_handed_to(chat):
+    class Receipt(BaseModel):
+        total: int
+
+    billing = agent('{"total": 7}', name="billing", output_type=Receipt)
+    transfer = [function_call("transfer_to_billing", "{}", call_id="t")]
+    desk = agent(transfer, handoffs=[agents.handoff(billing)])
+    billing.handoffs = [desk]
+    results = [await run(desk, "Pay", chat, key="k") for _ in range(2)]
+    async with run_streamed(desk, "Pay", chat, key="k") as streamed:
+        assert [event async for event in streamed.stream_events()]
+    for each in [*results, streamed]:
+        assert each.final_output == Receipt(total=7)
+        assert each.last_agent is billing
+
+
+async def test_an_answer_whose_reader_left_is_not_made_again(chat):
+    made = agent("Once.", "Twice.")
+    with suppress(ConnectionError):
+        async with run_streamed(made, "Hi", chat, key="k") as result:
+            async for _ in result.stream_events():
+                pass
+            raise ConnectionError
+    assert (await run(made, "Hi", chat, key="k")).final_output == "Once."
+    assert texts(await chat.messages()) == ["Hi", "Once."]
+    assert len(await chat.checkpoints()) == 1
+
+
+@pytest.mark.usefixtures("told")
+@pytest.mark.parametrize("wrapped", [True, False])
+async def test_an_agent_that_runs_as_a_tool_is_given_only_its_input(chat, wrapped):
+    translator = agent("Valise", name="translator")
+    consult = [function_call("translate", '{"input": "suitcase"}', call_id="c")]
+    desk = agent(consult, "Green.", tools=[translator.as_tool("translate", "To French.")])
+    if wrapped:
+        await run(desk, "Which suitcase?", chat)
+        assert [each.agent for each in await chat.messages()] == [None, "desk", "desk", "desk"]
+    else:
+        session = Session(chat)
+        config = agents.RunConfig(call_model_input_filter=session.add_memory)
+        await agents.Runner.run(desk, "Which suitcase?", session=session, run_config=config)
+    assert requests(translator) == [[INSTRUCTIONS, say.user("suitcase")]]
+    assert ["Voyager" in as_text(each) for each in requests(desk)] == [True, True]
 
 
 async def test_a_failed_run_is_resumed_by_its_key_after_its_last_result(chat):
@@ -192,4 +238,7 @@ async def test_bad_arguments_are_refused(chat):
         await Session(chat).add_items([say.user("Kept back"), "text"])
     with pytest.raises(InvalidInput, match="Leave out session"):
         await run(agent(), "Hi", chat, session=Session(chat))
+    for config in ({"session_settings": {"limit": 0}}, {"session_input_callback": max}):
+        with pytest.raises(InvalidInput, match="could drop the input"):
+            await run(agent(), "Hi", chat, run_config=config)
     assert not await chat.exists()

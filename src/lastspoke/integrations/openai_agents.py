@@ -1,7 +1,7 @@
 """Memory for the OpenAI Agents SDK."""
 
 import inspect
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -9,6 +9,7 @@ from typing import Any
 
 from lastspoke.aio.bridge import in_thread
 from lastspoke.aio.conversation import AsyncConversation
+from lastspoke.context.dialogue import is_reply
 from lastspoke.engine import writing
 from lastspoke.engine.pending import prepare
 from lastspoke.errors import InvalidInput
@@ -45,9 +46,10 @@ class Session:
             session_settings
         )
         self._prompt: tuple[str, Prompt] | None = None
+        self._agent: agents.Agent[Any] | None = None  # the one that has the conversation
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
-        self._prompt = None  # a run begins by reading
+        self._prompt = self._agent = None  # a run begins by reading
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
         if limit is None or limit < 0:
@@ -73,6 +75,9 @@ class Session:
 
     async def add_memory(self, data: CallModelData[Any]) -> ModelInputData:
         """For `RunConfig(call_model_input_filter=...)`. What it adds is not stored."""
+        if self._agent and _is_consulted(data.agent, by=self._agent):
+            return data.model_data  # its input is not the user's, and its output is stored
+        self._agent = data.agent
         items: list[Any] = list(data.model_data.input)
         asked = [n for n, item in enumerate(items) if item.get("role") == "user"]
         found = await self._prompt_for(_ITEMS.to_message(items[asked[-1]]).text if asked else "")
@@ -114,7 +119,7 @@ class _TurnSession(Session):
 
     def __init__(self, chat: Chat, run: Run) -> None:
         super().__init__(chat)
-        self._run, self._agent = run, ""
+        self._run = run
         self._found: Prompt | None = None
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
@@ -124,14 +129,10 @@ class _TurnSession(Session):
 
     async def add_items(self, items: list[Any]) -> None:
         messages = (_ITEMS.read(item) for item in items)
-        by = self._agent or None
+        by = self._agent.name if self._agent else None
         await in_thread(
             self._run.save, [m if m.role == "user" else replace(m, agent=by) for m in messages]
         )
-
-    async def add_memory(self, data: CallModelData[Any]) -> ModelInputData:
-        self._agent = data.agent.name
-        return await super().add_memory(data)
 
     async def _prompt_for(self, text: str) -> Prompt:
         self._found = self._found or await in_thread(self._run.prompt)
@@ -155,7 +156,10 @@ async def run(
     """
     held = Run(blocking(chat), wait=wait, lease=lease, preempt=preempt)
     async with held.held_async():
-        result = await agents.Runner.run(**await _enter(held, agent, input, chat, key, options))
+        arguments = await _enter(held, agent, input, chat, key, options)
+        result = await agents.Runner.run(**arguments or _replaying(held, agent))
+        if not arguments:  # an application goes on with `last_agent`, so it must be the real one
+            result._last_agent = _answerer(held, agent)
         await _finish(held, result)
     return result
 
@@ -175,7 +179,11 @@ async def run_streamed(
     """As `run`, for `async with`. Leaving before the last event cancels the run."""
     held = Run(blocking(chat), wait=wait, lease=lease, preempt=preempt)
     async with held.held_async():
-        result = agents.Runner.run_streamed(**await _enter(held, agent, input, chat, key, options))
+        arguments = await _enter(held, agent, input, chat, key, options)
+        result = agents.Runner.run_streamed(**arguments or _replaying(held, agent))
+        if not arguments and (task := result.run_loop_task):
+            by = _answerer(held, agent)
+            task.add_done_callback(lambda _: setattr(result, "current_agent", by))
         try:
             yield result
         finally:
@@ -187,10 +195,18 @@ async def run_streamed(
 
 async def _enter(
     held: Run, agent: agents.Agent[Any], input: Input, chat: Chat, key: str | None, options: Json
-) -> Json:
-    """Gives the runner's arguments. It is passed no input, as the session has that by then."""
+) -> Json | None:
+    """The runner's arguments, unless there is an answer. The session has the input by then."""
     if "session" in options:
         raise InvalidInput("The conversation is the session. Leave out session=.")
+    config = options.get("run_config") or {}
+    config = config if isinstance(config, agents.RunConfig) else agents.RunConfig(**config)
+    limit = agents.SessionSettings().resolve(config.session_settings).limit
+    if config.session_input_callback or limit is not None:
+        raise InvalidInput(
+            "session_input_callback and a session limit could drop the input, which the turn has "
+            "stored. Set the conversation's budget=, or use call_model_input_filter."
+        )
     if isinstance(input, agents.RunState):
         if not await held.awaited(held.go_on(key)):
             await held.awaited(held.begin([], key))
@@ -198,12 +214,14 @@ async def _enter(
         given = agents.ItemHelpers.input_to_new_input_list(input)
         await held.awaited(held.begin([_ITEMS.read(dict(item)) for item in given], key))
         input = []
-    assert held.turn is not None
-    if held.turn.finished:
-        return _replaying(agent, held.turn.answer)
+    turn = held.entered
+    last = turn.messages[-1] if turn.resumed and turn.messages else None
+    if last and last is not turn.input and is_reply(last) and not turn.pending_calls:
+        # The run was lost after the SDK had stored its answer, as when a stream's reader leaves.
+        await in_thread(held.finish, _ITEMS, None)
+    if turn.finished:
+        return None
     session = _TurnSession(chat, held)
-    config = options.get("run_config") or {}
-    config = config if isinstance(config, agents.RunConfig) else agents.RunConfig(**config)
 
     async def both(data: CallModelData[Any]) -> ModelInputData:
         ours = await session.add_memory(data)
@@ -215,21 +233,49 @@ async def _enter(
     return {"starting_agent": agent, "input": input, **options, **own}
 
 
-def _replaying(agent: agents.Agent[Any], answer: Message | None) -> Json:
+def _replaying(held: Run, agent: agents.Agent[Any]) -> Json:
     """A run that says the stored answer, so that the result is the SDK's own, typed and all."""
     from agents.testing import ScriptedModel, assistant_message
 
-    typed = answer and answer.agent in (None, agent.name)
+    answer, by = held.entered.answer, _answerer(held, agent)
     model = ScriptedModel([[assistant_message(answer.text if answer else "")]])
-    name, output_type = (
-        (answer and answer.agent) or agent.name,
-        agent.output_type if typed else None,
-    )
+    typed = answer and answer.agent in (None, by.name)
+    output_type = by.output_type if typed else None
     return {
-        "starting_agent": agents.Agent(name, model=model, output_type=output_type),
+        "starting_agent": agents.Agent(by.name, model=model, output_type=output_type),
         "input": [],
         "run_config": agents.RunConfig(tracing_disabled=True),
     }
+
+
+def _answerer(held: Run, first: agents.Agent[Any]) -> agents.Agent[Any]:
+    name = held.entered.answer and held.entered.answer.agent
+    return next((each for each in _reached([first]) if each.name == name), first)
+
+
+def _is_consulted(agent: agents.Agent[Any], *, by: agents.Agent[Any]) -> bool:
+    """Whether it runs inside a tool made by `as_tool`, which inherits the run's filter."""
+    return not _among(agent, [by, *_handoffs(by)]) and _among(agent, _reached(_as_tools(by)))
+
+
+def _reached(first: Iterable[agents.Agent[Any]]) -> list[agents.Agent[Any]]:
+    found = list(first)
+    for agent in found:  # which grows
+        found += [e for e in [*_handoffs(agent), *_as_tools(agent)] if not _among(e, found)]
+    return found
+
+
+def _handoffs(agent: agents.Agent[Any]) -> list[agents.Agent[Any]]:
+    targets = (ref() if (ref := getattr(e, "_agent_ref", None)) else e for e in agent.handoffs)
+    return [each for each in targets if isinstance(each, agents.Agent)]
+
+
+def _as_tools(agent: agents.Agent[Any]) -> list[agents.Agent[Any]]:
+    return [each for tool in agent.tools if (each := getattr(tool, "_agent_instance", None))]
+
+
+def _among(agent: object, others: Iterable[object]) -> bool:
+    return any(agent is each for each in others)
 
 
 async def _finish(held: Run, result: agents.RunResult | agents.RunResultStreaming) -> None:

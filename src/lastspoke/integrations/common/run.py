@@ -97,18 +97,18 @@ class Run:
 
     def save(self, messages: Iterable[Message]) -> None:
         """Stores those that the turn does not have yet, and any change to its state."""
-        turn = self._entered
+        turn = self.entered
         known = {message.id for message in turn.messages}
         new = [message for message in messages if message.id not in known]
         if not turn.finished and (new or turn._held.states):
             turn.add(*new)
 
     def prompt(self) -> Prompt:
-        return prompt.of_turn(self._entered)
+        return prompt.of_turn(self.entered)
 
     def finish(self, translation: Translation[Any], output: object) -> None:
         """With the last thing said, or else with `output`."""
-        turn = self._entered
+        turn = self.entered
         if turn.finished:
             return
         last = turn.messages[-1] if turn.messages else None
@@ -121,10 +121,10 @@ class Run:
 
     def pause(self) -> None:
         """Keeps others out until the lease runs out, for a run that will `go_on` in a moment."""
-        self._entered._held.pause()
+        self.entered._held.pause()
 
     @property
-    def _entered(self) -> Turn:
+    def entered(self) -> Turn:
         assert self.turn is not None
         return self.turn
 
