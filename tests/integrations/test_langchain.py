@@ -1,14 +1,15 @@
+import threading
 from dataclasses import dataclass
 
 import pytest
 from drivers import Check, as_text
 from drivers.langchain import Model, agent
-from langchain.agents import middleware
+from langchain.agents import create_agent, middleware
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core import messages as lc
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 from support import talk as say
 from support.talk import texts
@@ -34,6 +35,7 @@ def seen(model):
     return [each.text for each in model.seen[-1][1:]]
 
 
+@pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 def test_with_a_checkpointer_nothing_is_stored_or_shown_twice(chat, memory):
     memory.user("ada").remember("Ada's suitcase is a Voyager")
     model, saver = Model(steps=[Check(), "Wet.", "Dry.", "A Voyager."]), InMemorySaver()
@@ -59,6 +61,27 @@ def test_a_forgotten_message_does_not_come_back_from_the_checkpointer(chat):
     assert "quince" not in as_text(model.requests[-1]) + repr(chat.messages())
 
 
+def fail():
+    raise ConnectionError
+
+
+def test_nor_does_a_forgotten_input_that_was_never_answered(chat):
+    made = agent(chat, Model(steps=[fail, "Yes."]), checkpointer=InMemorySaver())
+    with pytest.raises(ConnectionError):
+        ask(made, lc.HumanMessage("My PIN is quince", id="m1"))
+    chat.forget_message("m1")
+    ask(made, "Hello?", "Anyone?")
+    assert texts(chat.messages()) == ["Hello?", "Anyone?", "Yes."]
+
+
+def test_nor_does_one_when_the_agent_speaks_unasked(chat):
+    made = agent(chat, Model(steps=["Noted.", "Still there?"]), checkpointer=InMemorySaver())
+    ask(made, lc.HumanMessage("My PIN is quince", id="m1"))
+    chat.forget_message("m1")
+    ask(made, lc.SystemMessage("The user is silent."))
+    assert texts(chat.messages()) == ["Noted.", "Still there?"]
+
+
 def test_history_that_the_caller_brings_is_kept_once_and_not_learned(chat, memory):
     made = agent(chat, model := Model(steps=["B", "C"]))
     brought = [("system", "Rhyme."), ("user", "Quince?"), ("ai", "A")]
@@ -69,11 +92,9 @@ def test_history_that_the_caller_brings_is_kept_once_and_not_learned(chat, memor
     assert "Quince?" not in [hit.text for hit in memory.user("ada").recall("Quince")]
 
 
-def test_an_input_with_an_id_is_answered_once_and_resumed_after_a_failure(chat):
-    def fail():
-        raise ConnectionError
-
-    made = agent(chat, model := Model(steps=[Check(), fail, "Wet."]))
+@pytest.mark.parametrize("saver", [lambda: None, InMemorySaver], ids=["plain", "checkpointer"])
+def test_an_input_with_an_id_is_answered_once_and_resumed_after_a_failure(chat, saver):
+    made = agent(chat, model := Model(steps=[Check(), fail, "Wet."]), checkpointer=saver())
     with pytest.raises(ConnectionError):
         ask(made, lc.HumanMessage("Weather?", id="request-1"))
     for _ in range(2):
@@ -125,7 +146,8 @@ def test_a_structured_response_finishes_the_turn(chat):
 
     answer = lc.AIMessage("", tool_calls=[{"id": "c", "name": "Seat", "args": {"row": 7}}])
     made = agent(chat, Model(steps=[answer]), response_format=ToolStrategy(Seat))
-    result = ask(made, "Where?")
+    result = ask(made, lc.HumanMessage("Where?", id="k"))
+    assert ask(made, lc.HumanMessage("Where?", id="k"))["structured_response"] == Seat(row=7)
     assert result["structured_response"] == Seat(row=7)
     assert texts(chat.transcript()) == ["Where?", '{"row": 7}']
     assert to_messages(chat.messages()) == result["messages"]
@@ -143,6 +165,35 @@ def test_tools_that_run_side_by_side_share_the_turn(chat):
         "Go",
     )
     assert texts(chat.messages()) == ["Go", "", *(f"Sleet in {city}" for city in "ABCD"), "Wet."]
+
+
+def test_a_tool_that_is_interrupted_does_not_take_the_turn_from_the_others(chat):
+    class Watch(middleware.AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            try:
+                return handler(request)
+            finally:
+                left.set()
+
+    @tool
+    def weather(city: str) -> str:
+        """The forecast."""
+        if city == "A":
+            entered.wait()
+            return interrupt("May I?")
+        entered.set()
+        left.wait()
+        return current_turn().blocking.step(city, lambda key: "Sleet")
+
+    entered, left = threading.Event(), threading.Event()
+    calls = [{"id": city, "name": "weather", "args": {"city": city}} for city in "AB"]
+    model = Model(steps=[lc.AIMessage("", tool_calls=calls), "Wet."])
+    made = create_agent(
+        model, [weather], middleware=[Watch(), MemoryMiddleware(chat)], checkpointer=InMemorySaver()
+    )
+    assert "__interrupt__" in ask(made, "Go")
+    made.invoke(Command(resume="Allowed"), THREAD)
+    assert sorted(texts(chat.messages())) == ["", "Allowed", "Go", "Sleet", "Wet."]
 
 
 def test_the_agent_may_speak_first(chat):

@@ -5,10 +5,13 @@ the lease on its way out. If the run dies between two hooks, the lease runs out 
 """
 
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired, cast
+
+from pydantic import TypeAdapter
 
 from lastspoke.aio.bridge import in_thread
 from lastspoke.formats import openai_chat
@@ -33,13 +36,16 @@ with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
     from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
     from langchain_core import messages as lc
+    from langgraph.errors import GraphInterrupt
     from langgraph.runtime import Runtime
 
 __all__ = ["MemoryMiddleware", "from_messages", "to_messages"]
 
 
 class _State(AgentState[Any]):
-    lastspoke_turn: NotRequired[Annotated[str | None, PrivateStateAttr]]
+    lastspoke_turn: NotRequired[Annotated[str, PrivateStateAttr]]  # the latest run's key
+    # Messages up to this id are earlier runs'. One may have been forgotten, and must stay so.
+    lastspoke_after: NotRequired[Annotated[str | None, PrivateStateAttr]]
 
 
 class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
@@ -61,17 +67,24 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
         self._wait, self._lease = wait, lease
 
     def before_agent(self, state: _State, runtime: Runtime[Any]) -> Json:
-        return {"lastspoke_turn": _input_id(state["messages"]) or uuid.uuid4().hex}
+        messages, earlier = state["messages"], state.get("lastspoke_turn")
+        said, key = list(filter(_was_said, messages)), _input_id(messages)
+        asked = [each.id for each in said if isinstance(each, lc.HumanMessage)]
+        # A checkpointer merges a repeated input into its first copy, so nothing looks new.
+        if asked[-1:] == [earlier] and (key or _was_said(messages[-1])):
+            return {}
+        after = said[-1].id if earlier and said and not key else earlier
+        return {"lastspoke_turn": key or uuid.uuid4().hex, "lastspoke_after": after}
 
     async def abefore_agent(self, state: _State, runtime: Runtime[Any]) -> Json:
         return self.before_agent(state, runtime)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
-    ) -> ModelResponse[Any] | lc.AIMessage:
+    ) -> ModelResponse[Any]:
         with (held := self._run(request.runtime)).held():
             ready = run(_prepare(held, request))
-            response = ready if isinstance(ready, lc.AIMessage) else handler(ready)
+            response = ready if isinstance(ready, ModelResponse) else handler(ready)
             held.pause()
         return response
 
@@ -79,17 +92,18 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
-    ) -> ModelResponse[Any] | lc.AIMessage:
+    ) -> ModelResponse[Any]:
         async with (held := self._run(request.runtime)).held_async():
             ready = await held.awaited(_prepare(held, request))
-            response = ready if isinstance(ready, lc.AIMessage) else await handler(ready)
+            response = ready if isinstance(ready, ModelResponse) else await handler(ready)
             held.pause()
         return response
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         with (held := self._run(request.runtime)).held():
             run(_catch_up(held, request.state))  # so that a call is on record before it runs
-            result = handler(request)
+            with _sparing_other_tools(held):
+                result = handler(request)
             # Only the state. Other middleware may yet redact the result, so the next hook has it.
             held.save([])
             held.pause()
@@ -98,18 +112,19 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         async with (held := self._run(request.runtime)).held_async():
             await held.awaited(_catch_up(held, request.state))
-            result = await handler(request)
+            with _sparing_other_tools(held):
+                result = await handler(request)
             await in_thread(held.save, [])
             held.pause()
         return result
 
-    def after_agent(self, state: _State, runtime: Runtime[Any]) -> Json:
+    def after_agent(self, state: _State, runtime: Runtime[Any]) -> None:
         with (held := self._run(runtime)).held():
-            return run(_finish(held, state))
+            run(_finish(held, state))
 
-    async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> Json:
+    async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> None:
         async with (held := self._run(runtime)).held_async():
-            return await held.awaited(_finish(held, state))
+            await held.awaited(_finish(held, state))
 
     def _run(self, runtime: Any) -> Run:
         chat = self._chat(runtime) if callable(self._chat) else self._chat
@@ -130,28 +145,27 @@ def _catch_up(held: Run, state: Mapping[str, Any]) -> Operation[None]:
     """Enters the run's turn, and stores what the graph's state has that the turn does not."""
     said = [each for each in state["messages"] if _was_said(each)]
     key = state.get("lastspoke_turn") or _input_id(said)
-    end = next((n + 1 for n, each in enumerate(said) if each.id == key), None)
-    if end is None:  # the agent speaks first, or a summary has replaced the input
-        start = end = _after_last_answer(said)
+    ends = {each.id: n for n, each in enumerate(said, 1) if each.id}
+    first = ends.get(state.get("lastspoke_after", ""), 0)
+    if (end := ends.get(key or "")) is None:
+        # The agent speaks first, or a summary has replaced the input.
+        start = end = max(first, _after_last_answer(said))
     else:
         start = end - 1
-        while start and isinstance(said[start - 1], lc.HumanMessage):
+        while start > first and isinstance(said[start - 1], lc.HumanMessage):
             start -= 1
     if not (said[end:] and (yield from held.go_on(key, join=True))):
         yield from held.begin(from_messages(said[start:end]), key, map(_ITEMS.read, said[:start]))
     held.save(map(_ITEMS.read, said[end:]))
 
 
-def _prepare(held: Run, request: ModelRequest[Any]) -> Operation[ModelRequest[Any] | lc.AIMessage]:
+def _prepare(
+    held: Run, request: ModelRequest[Any]
+) -> Operation[ModelRequest[Any] | ModelResponse[Any]]:
     """The request to make, or the answer if this input has had one."""
     yield from _catch_up(held, request.state)
-    assert held.turn is not None
-    if held.turn.finished:
-        answer = held.turn.answer or say("assistant", "")
-        items = _ITEMS.write([answer])
-        return (
-            items[0] if items and isinstance(items[0], lc.AIMessage) else lc.AIMessage(answer.text)
-        )
+    if held.entered.finished:
+        return _replay(held.entered.answer or say("assistant", ""), request)
     found, system = held.prompt(), request.system_message
     theirs = [each for each in request.messages if isinstance(each, lc.SystemMessage)]
     if ours := sendable(found.system(*(each.text for each in [system, *theirs] if each))):
@@ -160,14 +174,33 @@ def _prepare(held: Run, request: ModelRequest[Any]) -> Operation[ModelRequest[An
     return request.override(system_message=system, messages=[*theirs, *found.items(_ITEMS, model)])
 
 
-def _finish(held: Run, state: _State) -> Operation[Json]:
+def _replay(answer: Message, request: ModelRequest[Any]) -> ModelResponse[Any]:
+    response = ModelResponse[Any]([*_ITEMS.write([answer])[:1]] or [lc.AIMessage(answer.text)])
+    if schema := getattr(request.response_format, "schema", None):
+        with suppress(ValueError):  # the run may have ended without one
+            kind = TypeAdapter[Any](Any if isinstance(schema, dict) else schema)
+            response.structured_response = kind.validate_json(answer.text)
+    return response
+
+
+@contextmanager
+def _sparing_other_tools(held: Run) -> Iterator[None]:
+    """They share the lease, and run on when one of them is interrupted."""
+    try:
+        yield
+    except GraphInterrupt:
+        if len(held.entered.pending_calls) > 1:
+            held.pause()
+        raise
+
+
+def _finish(held: Run, state: _State) -> Operation[None]:
     yield from _catch_up(held, state)
     last = state["messages"][-1] if state["messages"] else None
     output = state.get("structured_response") or (
         last.text if isinstance(last, lc.ToolMessage) else ""
     )
     held.finish(_ITEMS, output)
-    return {"lastspoke_turn": None}
 
 
 def _was_said(message: lc.AnyMessage) -> bool:
