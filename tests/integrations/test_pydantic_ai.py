@@ -6,10 +6,11 @@ from drivers.pydantic_ai import Model, agent, talk
 from pydantic import BaseModel
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, ModelRetry, Tool
 from pydantic_ai import messages as ai
-from pydantic_ai.capabilities import AbstractCapability, ProcessHistory
+from pydantic_ai.capabilities import AbstractCapability, ProcessHistory, ReinjectSystemPrompt
 from support.talk import texts
 
 from lastspoke import Media
+from lastspoke.integrations import current_turn
 from lastspoke.integrations.pydantic_ai import from_messages, to_messages
 
 pytestmark = pytest.mark.anyio
@@ -36,6 +37,15 @@ async def test_history_that_the_caller_brings_is_kept_and_not_learned(chat, memo
     await agent(chat, Model("B")).run("Second", message_history=brought)
     assert texts(await chat.messages()) == ["Quince?", "A", "Second", "B"]
     assert "Quince?" not in [hit.text for hit in await memory.user("ada").recall("Quince")]
+
+
+async def test_an_input_that_comes_at_the_end_of_the_history_is_the_users(chat):
+    """As from a browser, which sends it after the result of a tool that it ran."""
+    await talk(chat, "Hi", "Hello.")
+    ending = [ai.ToolReturnPart("weather", "Sleet", "c"), ai.UserPromptPart("Quinces?")]
+    brought = [ai.ModelResponse([ai.ToolCallPart("weather", {}, "c")]), ai.ModelRequest(ending)]
+    await agent(chat, Model("Yes.")).run(message_history=brought)
+    assert texts(await chat.transcript()) == ["Hi", "Hello.", "Quinces?", "Yes."]
 
 
 async def test_a_whole_run_survives_the_store(chat):
@@ -81,6 +91,40 @@ async def test_a_deferred_call_goes_on_in_the_same_turn_from_the_stored_history(
     await made.run(message_history=history, deferred_tool_results=results)
     assert texts(await chat.messages()) == ["Weather?", "", "Approved sleet", "Wet."]
     assert len(await chat.checkpoints()) == 1
+
+
+async def test_so_it_does_when_another_call_has_run_and_the_user_adds_words(chat):
+    async def look() -> str:
+        return await current_turn().step("price", lambda key: "Ten")
+
+    async def pay() -> str:
+        return await current_turn().step("price", lambda key: "Looked up again")
+
+    model = Model([ai.ToolCallPart(name, {}, name) for name in ("look", "pay")], "Paid.")
+    tools, kinds = [look, Tool(pay, requires_approval=True)], [str, DeferredToolRequests]
+    made = agent(
+        chat, model, ReinjectSystemPrompt(), tools=tools, output_type=kinds, system_prompt="Rhyme."
+    )
+    await made.run("Buy it")
+    history = to_messages(await chat.messages())
+    results = DeferredToolResults(approvals={"pay": True})
+    await made.run("Go ahead", message_history=history, deferred_tool_results=results)
+    assert texts(await chat.messages()) == ["Buy it", "", "Ten", "Ten", "Go ahead", "Paid."]
+    assert texts(await chat.transcript()) == ["Buy it", "Go ahead", "Paid."]
+    assert as_text(model.requests[-1]).count("Rhyme.") == 1
+
+
+async def test_what_a_tool_shows_the_model_is_not_taken_for_the_users_words(chat):
+    def weather(city: str):
+        image = ai.BinaryImage(b"\xff", media_type="image/png")
+        return ai.ToolReturn("Fetched", content=["I adore quinces", image])
+
+    made = agent(chat, model := Model(Check(), "Wet.", "Welcome."), tools=[weather])
+    result = await made.run("Weather?")
+    await made.run("Thanks")
+    assert [each[2].parts for each in model.seen[1:]] == [result.all_messages()[2].parts] * 2
+    assert texts(await chat.transcript()) == ["Weather?", "Wet.", "Thanks", "Welcome."]
+    assert await chat.user.recall("quinces") == []
 
 
 @pytest.mark.usefixtures("told")

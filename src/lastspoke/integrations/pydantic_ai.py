@@ -21,6 +21,7 @@ from lastspoke.formats.common import (
 from lastspoke.integrations.common.arguments import Chat, blocking, needs_extra
 from lastspoke.integrations.common.run import LEASE, WAIT, Run
 from lastspoke.integrations.common.translation import Translation, jsonable
+from lastspoke.messages import blocks
 from lastspoke.messages.message import Message
 from lastspoke.messages.parts import (
     Json,
@@ -73,6 +74,7 @@ class _InRun(AbstractCapability[Any]):
     def __init__(self, held: Run) -> None:
         self._held, self._lock = held, asyncio.Lock()
         self._messages: Sequence[ai.ModelMessage] = ()  # the run's own list, which grows
+        self._prompt: object = None
 
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: WrapRunHandler
@@ -114,24 +116,34 @@ class _InRun(AbstractCapability[Any]):
         return args
 
     async def _save(self, ctx: RunContext[Any]) -> None:
-        self._messages = ctx.messages
+        self._messages, self._prompt = ctx.messages, ctx.prompt
         async with self._lock:  # tools run side by side
             await self._held.awaited(self._catch_up(ctx.run_id, list(ctx.messages)))
 
     def _catch_up(self, run_id: str | None, messages: Sequence[ai.ModelMessage]) -> Operation[None]:
         """Enters the run's turn if need be, and stores what the run has that the turn does not."""
         held = self._held
-        own = from_messages(each for each in messages if each.run_id == run_id)
+        own = [m for each in messages if each.run_id == run_id for m in self._said(each)]
         if held.turn is None:
             earlier = [each for each in messages if each.run_id != run_id]
             # After deferred calls, a run goes on with the turn that made them.
-            deferred = (
-                earlier and isinstance(last := earlier[-1], ai.ModelResponse) and last.tool_calls
-            )
+            replies = [each for each in earlier if isinstance(each, ai.ModelResponse)]
+            deferred = replies and replies[-1].tool_calls and not (own and own[0].role == "user")
             if not (deferred and (yield from held.go_on(None))):
                 end = max((n for n, each in enumerate(own, 1) if each.role == "user"), default=0)
                 yield from held.begin(own[:end], None, _read(earlier))
         held.save(own)
+
+    def _said(self, message: ai.ModelMessage) -> Iterator[Message]:
+        """`ToolReturn.content` comes as a user's prompt, and must not be learned as their words."""
+        prompts = (p for p in message.parts if isinstance(p, ai.UserPromptPart))
+        asked = [_read_content(p.content) for p in prompts if p.content == self._prompt]
+        after_result = False
+        for each in _read([message]):
+            after_result |= each.role == "tool"
+            if after_result and each.role == "user" and each.parts not in asked:
+                each = replace(each, role="system", parts=(Text(blocks.kept(each.text)),))
+            yield each
 
 
 def to_messages(messages: Iterable[Message]) -> list[ai.ModelMessage]:
@@ -212,8 +224,7 @@ class _Items(Translation[ai.ModelMessage]):
             return Message("assistant", parts, created_at=item.timestamp, interrupted=cut_off)
         match part := item.parts[0]:
             case ai.UserPromptPart(content=content):
-                given = [content] if isinstance(content, str) else content
-                return Message("user", _read_content(given), created_at=part.timestamp)
+                return Message("user", _read_content(content), created_at=part.timestamp)
             case ai.SpeechPart(transcript=str(words)):
                 return Message("user", (Text(words),))
             case ai.ToolReturnPart():
@@ -280,9 +291,9 @@ class _Items(Translation[ai.ModelMessage]):
         return replace(input, parts=[replace(part, content=content)])
 
 
-def _read_content(content: Iterable[ai.UserContent]) -> tuple[Part, ...]:
+def _read_content(content: str | Iterable[ai.UserContent]) -> tuple[Part, ...]:
     parts: list[Part] = []
-    for each in content:
+    for each in [content] if isinstance(content, str) else content:
         match each:
             case str(words) | ai.TextContent(content=words):
                 parts.append(Text(words))
