@@ -147,6 +147,11 @@ async def test_the_conversations_own_prompt_examples_and_state_are_shown(talk, m
     assert say.texts(await chat.transcript()) == ["Where to?", "North."]
 
 
+async def test_a_prompt_that_the_framework_has_too_is_shown_once(talk, memory):
+    chat = memory.conversation(user="ada", system=INSTRUCTIONS)
+    assert as_text(await talk(chat, "Hi", "Hello.")).count(INSTRUCTIONS) == 1
+
+
 async def test_a_long_history_is_cut_to_the_budget_and_left_to_recall(talk, memory):
     chat = memory.conversation(user="ada", budget=1000)
     await chat.append(say.user("My locker code is 7291"), *say.exchanges(200))

@@ -93,3 +93,34 @@ async def test_claude_gets_only_this_turns_thinking(chat):
         await caller.say("Tomorrow?")
     thoughts = [each for each in model.requests[-1] if not isinstance(each, dict)]
     assert [each.message["signature"] for each in thoughts] == ["new"]
+
+
+async def test_a_summary_that_leaves_only_the_instructions_is_not_the_users_words(chat):
+    async with call(chat, Model("One.", "Two.")) as caller:
+        await caller.say("First")
+        caller.context.set_messages([caller.context.messages[0], user("Summary: made up")])
+        await caller.say("Second")
+    assert texts(await chat.messages()) == ["First", "One.", "Second", "Two."]
+
+
+async def test_markers_and_sound_are_not_stored(chat, stored):
+    async with call(chat, Model("Heard.")) as caller:
+        sound = frames.AudioRawFrame(bytes(1600), 8000, 1)
+        await caller.context.add_audio_frames_message(audio_frames=[sound], text="Listen")
+        await caller.worker.queue_frame(frames.LLMMarkerFrame("◐"))
+        await until(lambda: "◐" in as_text(caller.context.messages))
+        await caller.say("Well?")
+    assert texts(await chat.messages()) == ["Listen", "Well?", "Heard."]
+    assert not stored("input_audio")
+    assert not stored("audio/wav")
+
+
+async def test_a_cancelled_pipeline_stores_what_was_heard_and_ends_the_conversation(chat):
+    async with call(chat, Model(("Your flight", asyncio.Event()))) as caller:
+        await caller.begin_speaking()
+        await caller.finish_speaking("When?")
+        await until(caller.aggregators.assistant().aggregation_string)
+        await caller.worker.cancel()
+    said = [(each.text, each.interrupted) for each in await chat.messages()]
+    assert said == [("When?", False), ("Your flight", True)]
+    assert (await chat.info()).ended_at is not None

@@ -69,7 +69,8 @@ class SessionMemory:
 
     async def add_memory(self, chat_ctx: llm.ChatContext) -> llm.ChatContext:
         """A copy with what is recalled for the user's last words, for an `llm_node` of your own."""
-        items = list(chat_ctx.items)
+        # The briefing is made again, now that the agent's instructions are known.
+        items = [each for each in chat_ctx.items if each.id != _BRIEFING_ID]
         if asked := [each for each in chat_ctx.messages() if each.role == "user"]:
             if memory := await self._live.recall(asked[-1].id, asked[-1].text_content or ""):
                 items[items.index(asked[-1])] = _ITEMS.with_memory(asked[-1], memory)

@@ -36,10 +36,14 @@ with needs_extra("pipecat"):
         FrameProcessor,
         FrameProcessorSetup,
     )
+    from pipecat.turns import user_turn_completion_mixin as turns
 
 __all__ = ["MemoryProcessor"]
 
 Item = Json | LLMSpecificMessage
+
+# What a model writes in place of a reply, when the user has not finished.
+_WAITING = (turns.USER_TURN_INCOMPLETE_SHORT_MARKER, turns.USER_TURN_INCOMPLETE_LONG_MARKER)
 
 
 class MemoryProcessor(Pipeline):
@@ -168,11 +172,15 @@ class _Recorder:
     def save(self) -> None:
         if self._seen is None:
             return
-        items, seen = _items(self._context), set(map(id, self._seen))
+        # Instructions may outlive the rest, so they mark our place only until something is said.
+        marks = [each for each in self._seen if not _instructs(each)] or self._seen
+        items, seen = _items(self._context), set(map(id, marks))
         start = max((n for n, each in enumerate(items, 1) if id(each) in seen), default=0)
-        if seen and not start:  # it was replaced, as a flow does. Only events tell what is new.
+        if seen and not start:  # a flow or a summary replaced it. Only events tell what is new.
             start, self._last = len(items), {}
-        new, self._seen, self._running = [*self._running, *items[start:]], items, []
+        known = set(map(id, self._seen))
+        new = [*self._running, *(each for each in items[start:] if id(each) not in known)]
+        self._seen, self._running = items, []
         for item in new:
             if _role(item) == "tool" and _text(item) == "IN_PROGRESS":
                 self._running.append(item)
@@ -204,11 +212,19 @@ class _Recorder:
 
 
 def _to_store(item: Item) -> Message | None:
+    if _role(item) == "assistant" and _text(item) in _WAITING:
+        return None
     if not _instructs(item):
-        return _ITEMS.read(item)
+        return _ITEMS.read(_without_sound(item))
     if async_tool_messages.parse_message(cast(Any, item)):  # a result that came late
         return replace(_ITEMS.read(item), parts=(Text(blocks.kept(_text(item))),))
     return None
+
+
+def _without_sound(item: Item) -> Item:
+    if isinstance(item, dict) and isinstance(content := item.get("content"), list):
+        return item | {"content": [each for each in content if each.get("type") != "input_audio"]}
+    return item
 
 
 def _items(context: LLMContext) -> list[Item]:
