@@ -55,6 +55,7 @@ async def test_runs_of_two_instances_never_interleave(ask, open_memory):
     assert len(await chats[0].checkpoints()) == 4
 
 
+@pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 async def test_a_tool_has_the_turns_state_and_steps(ask, memory):
     class Trip(BaseModel):
         city: str = ""
@@ -73,6 +74,7 @@ async def test_a_tool_has_the_turns_state_and_steps(ask, memory):
         current_turn()
 
 
+@pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 @pytest.mark.parametrize("cancelled", [False, True])
 async def test_a_run_that_dies_in_a_tool_keeps_its_input_and_frees_the_conversation(
     ask, chat, cancelled

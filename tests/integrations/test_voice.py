@@ -54,6 +54,7 @@ def stall():
     made.set()
 
 
+@pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 async def test_hanging_up_ends_the_conversation(call, chat):
     async with call(chat, "Hello.") as (say, _, _):
         await say("Hi")
@@ -81,6 +82,7 @@ async def test_the_reply_goes_ahead_of_slow_recall(call, open_memory, stall, cap
     assert len(await chat.transcript()) == 4
 
 
+@pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 async def test_history_that_loads_late_is_added_once_it_is_there(call, open_memory, stall):
     chat = open_memory(count_tokens=stall).conversation(user="ada")
     await chat.append({"role": "user", "content": "From before"})
