@@ -7,7 +7,7 @@ PYTEST := $(BIN)/python -m pytest --dist worksteal
 # Most of what is installed is never imported. The rest is compiled once, at first use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pins
+.PHONY: demo test lint pins bench-env
 
 demo: .venv/core
 	@$(BIN)/lastspoke demo
@@ -43,3 +43,12 @@ $(BIN)/python:
 	$(PIP) uv
 	$(BIN)/uv pip install $(PINNED) --python $(BIN)/python --editable '.[dev]'
 	@touch $@ .venv/core
+
+# The peers that bench/ compares with get an environment of their own, which CI never builds.
+bench-env: .venv-bench/ready
+
+.venv-bench/ready: pyproject.toml constraints.txt bench/requirements.txt bench/overrides.txt | .venv/dev
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-bench
+	$(BIN)/uv pip install $(PINNED) --python .venv-bench/bin/python --editable '.[postgres,server]' \
+		--requirements bench/requirements.txt --overrides bench/overrides.txt
+	@touch $@
