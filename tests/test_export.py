@@ -7,14 +7,12 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import timedelta
 from pathlib import Path
 from random import Random
 
 import pytest
 from markdown_it import MarkdownIt
-from pydantic import BaseModel
-from support import mess
+from support.living import FORGETTING, Basket, exported, live
 from support.parrot import Parrot
 from support.samples import file
 from support.talk import assistant, call, ended, result, texts, user
@@ -24,7 +22,6 @@ from lastspoke import (
     BudgetTooSmall,
     InvalidInput,
     Memory,
-    ModelError,
     OutcomeUnknown,
     Reflection,
     StorageError,
@@ -35,75 +32,12 @@ from lastspoke.transfer.layout import TYPES
 SEEDS = int(os.environ.get("LASTSPOKE_TEST_SEEDS", "0")) or 3
 
 
-class Basket(BaseModel):
-    items: list[str] = []
-
-
 @pytest.fixture
 def source(tmp_path):
     """Always SQLite, so that on PostgreSQL each test is also a move between the two."""
     options = {"embedder": None, "background": False, "reflection": Reflection(into="lore")}
     with Memory(tmp_path / "source.db", model=Parrot(), **options) as memory:
         yield memory
-
-
-def exported(memory, who=None, format="jsonl"):
-    return b"".join(exporting.chunks(memory._engine, memory._namespace, who, format))
-
-
-def live(memory, random, steps, more=()):
-    """Does some of everything that leaves a trace."""
-    for _ in range(steps):
-        who = random.choice(["ada", "=bo"])
-        chat = memory.conversation(
-            f"chat {random.randrange(3)}",
-            user=who,
-            system=mess.text(random),
-            examples=[user("Shown"), assistant("Seen")],
-            state=Basket,
-            user_state=Basket,
-            notebooks=["lore"],
-            retain=random.choice([None, False, timedelta(days=9)]),
-            metadata={"note": mess.text(random)},
-        )
-        with chat.turn(f"I like hotel {random.random()}", key=str(random.random())) as turn:
-            turn.state.items.append(mess.text(random))
-            turn.user_state.items.append("one")
-            turn.step("pay", lambda key: random.choice([None, {"paid": mess.text(random)}]))
-            turn.add(mess.log(random, 3))
-            if random.random() < 0.8:
-                turn.reply("Noted")
-        some = random.choice(chat.transcript())
-        random.choice([*ACTIONS, *more])(memory, chat, some, random)
-
-
-def end_and_learn(memory, chat, some, random):
-    chat.end()
-    with suppress(ModelError):  # the parrot repeats lone surrogates, which are no valid JSON
-        memory.flush()
-
-
-def fork_and_merge(memory, chat, some, random):
-    (fork := chat.fork(at=some.id)).append(user("Only in the fork"))
-    chat.merge(fork)
-    chat.refresh()
-
-
-ACTIONS = [
-    *[end_and_learn] * 3,
-    lambda memory, chat, some, random: chat.amend(some.id, text="Amended \x1b\u202e"),
-    lambda memory, chat, some, random: chat.retract(some.id),
-    lambda memory, chat, some, random: chat.summarize(),
-    lambda memory, chat, some, random: chat.handoff("desk", system="New", carry="speech"),
-    lambda memory, chat, some, random: chat.user.remember(f"Note {random.random()}"),
-    lambda memory, chat, some, random: chat.user.set_profile("Set \ud800"),
-    fork_and_merge,
-]
-FORGETTING = [
-    lambda memory, chat, some, random: chat.forget_message(some.id),
-    lambda memory, chat, some, random: chat.forget(),
-    lambda memory, chat, some, random: memory.user("cy").merge(chat.user),
-]
 
 
 def seen(memory):

@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 from lastspoke import __version__
-from lastspoke.cli import chat, keys, mcp, operating, reading, remembering, serving, transferring
+from lastspoke.cli import (
+    chat,
+    checking,
+    keys,
+    mcp,
+    operating,
+    reading,
+    remembering,
+    serving,
+    transferring,
+)
 from lastspoke.cli import demo as demo_steps
 from lastspoke.cli.options import Target
 from lastspoke.cli.output import say
@@ -67,7 +77,7 @@ for command in (
     *(reading.users, reading.conversations, reading.show, reading.recall, reading.context),
     *(remembering.profile, remembering.notes, remembering.forget),
     *(operating.worker, operating.status, operating.retry),
-    *(operating.migrate, operating.backup, operating.download),
+    *(operating.migrate, operating.backup, checking.check, operating.download),
 ):
     app.command()(command)
 app.command()(transferring.export)

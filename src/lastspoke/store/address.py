@@ -18,7 +18,13 @@ _LONGEST_TIMEOUT = 86_400
 
 
 def open_dialect(
-    url: object, *, schema: str | None, pool_size: int | None, timeout: float | None, create: bool
+    url: object,
+    *,
+    schema: str | None,
+    pool_size: int | None,
+    timeout: float | None,
+    create: bool,
+    read_only: bool = False,
 ) -> Dialect:
     """The three settings may also be options of the URL. An argument wins over an option."""
     text = check_type(os.fspath(url) if isinstance(url, os.PathLike) else url, str, "url")
@@ -39,7 +45,8 @@ def open_dialect(
             raise InvalidInput(
                 "Write a SQLite URL as sqlite:///relative.db or sqlite:////absolute.db."
             )
-        return Sqlite(unquote(rest[1:]) if match else rest, timeout=seconds, create=create)
+        path = unquote(rest[1:]) if match else rest
+        return Sqlite(path, timeout=seconds, create=create, read_only=read_only)
     if scheme not in ("postgresql", "postgres"):
         raise InvalidInput(f"{scheme}:// is not supported. Use a SQLite path or postgresql://.")
 

@@ -47,6 +47,9 @@ class Dialect(Protocol):
     def back_up(self, path: Path) -> None:
         """Writes one snapshot to a new file, whole or not at all, and holds up no writer."""
 
+    def damage(self) -> list[str]:
+        """What the database's own check finds wrong with its files."""
+
     def close(self) -> None: ...
 
 

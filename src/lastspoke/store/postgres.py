@@ -131,6 +131,10 @@ class Postgres(PerProcess):
             f"PostgreSQL has its own tool: pg_dump --format custom --schema '{self._quoted}'."
         )
 
+    def damage(self) -> list[str]:
+        """Its own check, `pg_amcheck`, needs an extension and is its operator's to run."""
+        return []
+
     def close(self) -> None:
         if pool := self._pool:
             self._discard(pool)

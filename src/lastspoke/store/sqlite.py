@@ -66,11 +66,12 @@ class _Transaction:
 
 
 class Sqlite(PerProcess):
-    def __init__(self, path: str, *, timeout: float, create: bool) -> None:
+    def __init__(self, path: str, *, timeout: float, create: bool, read_only: bool = False) -> None:
         # Absolute, so that a later chdir cannot point new connections at another file.
         self._path = path if path == IN_MEMORY else os.path.abspath(os.path.expanduser(path))
         self.label = f"SQLite file {self._path}"
         self._timeout, self._create, self._closed = timeout, create, False
+        self._read_only = read_only
         self._remove_scratch: weakref.finalize[..., Any] | None = None
         super().__init__()
         _open.add(self)
@@ -147,6 +148,10 @@ class Sqlite(PerProcess):
                 os.replace(copy, path)
         except sqlite3.Error as error:
             raise self._error(f"no backup was made ({error})", _advice(error)) from error
+
+    def damage(self) -> list[str]:
+        with self.transaction(write=False) as tx:
+            return [said for (said,) in tx.rows("PRAGMA integrity_check") if said != "ok"]
 
     def close(self) -> None:
         with self._changed:
@@ -248,7 +253,8 @@ class Sqlite(PerProcess):
                 if tables and "lastspoke_migrations" not in tables:
                     advice = "Give lastspoke a file of its own."
                     raise self._error("it holds another application's tables", advice)
-                connection.execute("PRAGMA journal_mode = WAL")
+                mode = "query_only = ON" if self._read_only else "journal_mode = WAL"
+                connection.execute(f"PRAGMA {mode}")
                 return
             except sqlite3.OperationalError as error:
                 # Processes that start together can get "busy" here without any wait.

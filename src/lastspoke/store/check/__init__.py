@@ -1,0 +1,1 @@
+"""Verifies a database's invariants, for `lastspoke check`."""

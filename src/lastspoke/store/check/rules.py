@@ -1,0 +1,88 @@
+"""The terms in which invariants are written.
+
+A rule is a condition on one row, `r`, that no row of its table may meet. It reaches other rows by
+subqueries on their keys rather than by joins, which leaves PostgreSQL no plan to get wrong while
+its statistics are stale, as they are after a restore.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from lastspoke.messages import codec
+
+
+class Rule(NamedTuple):
+    name: str
+    broken: str
+    cause: str  # follows the row's label; {} stands for `value`
+    value: str = "NULL"
+    confirm: Callable[[bytes], bool] | None = None  # for what SQL cannot tell: it judges `value`
+
+
+class Table(NamedTuple):
+    name: str
+    label: str  # names a row by the columns of its key
+    key: Sequence[str]  # begins with the owner's id
+    rules: Sequence[Rule]
+    conversation: str = "r.conversation"
+
+
+def look_up(what: str, table: str, where: str, order: str = "") -> str:
+    """Of the owner's first row, `x`, that meets a condition. NULL if none does."""
+    order = order and f"ORDER BY {order}"
+    return f"(SELECT {what} FROM {table} x WHERE x.owner = r.owner AND {where} {order} LIMIT 1)"
+
+
+def nearby(what: str, table: str, where: str, order: str = "") -> str:
+    """As `look_up`, within the row's conversation."""
+    return look_up(what, table, f"x.conversation = r.conversation AND {where}", order)
+
+
+def previous(what: str, table: str, column: str) -> str:
+    return nearby(what, table, f"x.{column} < r.{column}", f"x.{column} DESC")
+
+
+def of_conversation(what: str) -> str:
+    return look_up(what, "conversations", "x.number = r.conversation")
+
+
+def of_owner(what: str) -> str:
+    return f"(SELECT {what} FROM owners x WHERE x.id = r.owner)"
+
+
+def orphan(parent: str, found: str, value: str, *, when: str = "TRUE") -> Rule:
+    cause = f"belongs to {parent} {{!r}}, which is missing"
+    return Rule("orphan", f"{when} AND {found} IS NULL", cause, value)
+
+
+def in_conversation(*, when: str = "TRUE") -> Rule:
+    return orphan("conversation number", of_conversation("1"), "r.conversation", when=when)
+
+
+def has_owner() -> Rule:
+    return orphan("owner number", of_owner("1"), "r.owner")
+
+
+def counted(column: str, counter: str, of: Callable[[str], str] = of_conversation) -> Rule:
+    """The next write would take a number that is in use, or skip what it should read."""
+    cause = f"has its {column} beyond {counter}, which is {{}}"
+    return Rule("counter", f"r.{column} > {of(f'x.{counter}')}", cause, of(f"x.{counter}"))
+
+
+def consecutive(table: str, column: str, *, among: str = "TRUE") -> Rule:
+    before = nearby("1", table, f"{among} AND x.{column} = r.{column} - 1")
+    return Rule("gap", f"r.{column} > 1 AND {before} IS NULL", "lacks the one before it")
+
+
+def readable(column: str, read: Callable[[Any], object] = lambda json: None) -> Rule:
+    """The column holds JSON, which `read` can take."""
+
+    def fails(packed: bytes) -> bool:
+        try:
+            read(codec.unpack(packed))
+        except Exception:  # damaged bytes can fail in any way
+            return True
+        return False
+
+    cause = f"has {column} bytes that cannot be decoded"
+    return Rule("unreadable", f"r.{column} IS NOT NULL", cause, f"r.{column}", fails)

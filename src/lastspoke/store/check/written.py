@@ -1,0 +1,281 @@
+"""The invariants of what applications write: conversations, messages, turns, steps and state."""
+
+from typing import Any
+
+from lastspoke.messages import codec
+from lastspoke.store.check.rules import (
+    Rule,
+    Table,
+    consecutive,
+    counted,
+    has_owner,
+    in_conversation,
+    look_up,
+    nearby,
+    of_conversation,
+    of_owner,
+    orphan,
+    previous,
+    readable,
+)
+
+
+def _read_message(body: Any) -> str:
+    return codec.decode("user", body).text
+
+
+def _said_here(message: str, began: str) -> str:
+    """Surely no copy. `origin` alone cannot tell, as it is cleared when the original expires."""
+    return f"({message}.learn > 0 OR {message}.origin IS NULL AND {message}.created_at >= {began})"
+
+
+def _in_log(table: str, where: str) -> str:
+    return look_up("1", table, f"x.conversation = r.number AND {where}")
+
+
+# A fork keeps the seqs of what it copies and leaves out what was retracted or unfinished, so it is
+# gapless only from its own first message. Once its source is gone, an export no longer says that
+# it is a fork, and only messages that are older than the conversation show that it may be.
+_MAY_BE_FORK = f"""(r.forked_from IS NOT NULL
+    OR {_in_log("messages", "x.learn = 0 AND x.created_at < r.created_at")} IS NOT NULL
+    OR {_in_log("forgotten", "x.created_at < r.created_at")} IS NOT NULL)"""
+_FIRST_GAP = f"""(
+    SELECT MIN(due.seq) FROM (
+        SELECT 1 AS seq
+        UNION ALL SELECT seq + 1 FROM messages WHERE owner = r.owner AND conversation = r.number
+        UNION ALL SELECT seq + 1 FROM forgotten WHERE owner = r.owner AND conversation = r.number
+    ) due
+    WHERE CASE WHEN due.seq > r.last_seq
+                 OR {_in_log("messages", "x.seq = due.seq")} IS NOT NULL
+                 OR {_in_log("forgotten", "x.seq = due.seq")} IS NOT NULL THEN FALSE
+               WHEN {_MAY_BE_FORK}
+               THEN {_in_log("messages", f"x.seq < due.seq AND {_said_here('x', 'r.created_at')}")}
+                    IS NOT NULL
+               ELSE TRUE END)"""
+_LAST_FRONT = "x.number = r.last_front AND COALESCE(x.agent, '') = COALESCE(r.agent, '')"
+
+CONVERSATIONS = Table(
+    "conversations",
+    "The conversation",
+    ("owner", "number"),
+    [
+        has_owner(),
+        counted("number", "last_conversation", of_owner),
+        Rule(
+            "duplicate",
+            f"{look_up('1', 'conversations', 'x.id = r.id AND x.number < r.number')} IS NOT NULL",
+            "has the id of an earlier one",
+        ),
+        Rule(
+            "gap",
+            f"{_FIRST_GAP} IS NOT NULL",
+            "lacks message {}, which was not forgotten",
+            _FIRST_GAP,
+        ),
+        Rule(
+            "missing",
+            f"{_in_log('fronts', _LAST_FRONT)} IS NULL",
+            "has no front {} for its current agent",
+            "r.last_front",
+        ),
+        Rule(
+            "counter",
+            "r.folded_seq > r.last_seq OR r.reflected_seq > r.last_seq",
+            "is marked as learned from beyond last_seq, which is {}",
+            "r.last_seq",
+        ),
+        Rule("mismatch", "(r.lease_token IS NULL) <> (r.lease_until IS NULL)", "has half a lease"),
+        readable("metadata"),
+        readable("notebooks", list),
+    ],
+    conversation="r.number",
+)
+
+FRONTS = Table(
+    "fronts",
+    "Front {number}",
+    ("owner", "conversation", "number"),
+    [
+        in_conversation(),
+        counted("number", "last_front"),
+        counted("after_seq", "last_seq"),
+        consecutive("fronts", "number"),
+        readable("system"),
+        readable("briefing", lambda lines: [line["line"] for line in lines]),
+        readable("examples", lambda examples: list(map(_read_message, examples))),
+    ],
+)
+
+_SAME_ID = nearby("x.seq", "messages", "x.id = r.id AND x.seq + 0 < r.seq")  # + 0: look by id
+_ORIGINAL = look_up("1", "messages", "x.conversation = r.origin AND x.seq = r.origin_seq")
+_LATEST_CORRECTION = nearby("x.number", "corrections", "x.seq = r.seq", "x.number DESC")
+_TURN_BEGINS = nearby("x.first_seq", "turns", "x.number = r.turn")
+
+MESSAGES = Table(
+    "messages",
+    "Message {seq}",
+    ("owner", "conversation", "seq"),
+    [
+        in_conversation(),
+        counted("seq", "last_seq"),
+        counted("turn", "last_turn"),
+        counted("tokens_before", "tokens"),
+        Rule("duplicate", f"{_SAME_ID} IS NOT NULL", "has the id of message {}", _SAME_ID),
+        Rule(
+            "order",
+            f"r.turn < {previous('x.turn', 'messages', 'seq')}",
+            "is of turn {}, but comes after a message of a later turn",
+            "r.turn",
+        ),
+        Rule("order", f"r.seq < {_TURN_BEGINS}", "comes before its turn, {}, began", "r.turn"),
+        Rule(
+            "order",
+            f"r.tokens_before < {previous('x.tokens_before', 'messages', 'seq')}",
+            "has fewer tokens before it than the message before it has",
+        ),
+        orphan(
+            "turn",
+            _TURN_BEGINS,
+            "r.turn",
+            # A fork copies only finished turns.
+            when=f"r.in_turn = 1 AND {_said_here('r', of_conversation('x.created_at'))}",
+        ),
+        Rule(
+            "forgotten",
+            f"{nearby('1', 'forgotten', 'x.seq = r.seq')} IS NOT NULL",
+            "is marked as forgotten, but is still there",
+        ),
+        Rule(
+            "forgotten",
+            f"r.origin IS NOT NULL AND {_ORIGINAL} IS NULL",
+            "is a copy of a message that is gone",
+        ),
+        Rule(
+            "mismatch",
+            f"r.correction <> COALESCE({_LATEST_CORRECTION}, 0)",
+            "has correction {} in force, which is not its latest",
+            "r.correction",
+        ),
+        Rule(
+            "unreadable",
+            "r.role NOT IN ('system', 'user', 'assistant', 'tool')",
+            "has the unknown role {!r}",
+            "r.role",
+        ),
+        readable("body", _read_message),
+    ],
+)
+
+FORGOTTEN = Table(
+    "forgotten",
+    "The trace of forgotten message {seq}",
+    ("owner", "conversation", "seq"),
+    [in_conversation(), counted("seq", "last_seq")],
+)
+
+CORRECTIONS = Table(
+    "corrections",
+    "Correction {number} of message {seq}",
+    ("owner", "conversation", "seq", "number"),
+    [
+        orphan("message", nearby("1", "messages", "x.seq = r.seq"), "r.seq"),
+        consecutive("corrections", "number", among="x.seq = r.seq"),
+        readable("body", _read_message),
+    ],
+)
+
+
+def _lacks(column: str) -> str:
+    """A fork's copy of a turn has no digest, and may lack messages that were retracted."""
+    kept, gone = (nearby("1", table, f"x.seq = r.{column}") for table in ("messages", "forgotten"))
+    return f"r.input_digest IS NOT NULL AND r.{column} > 0 AND {kept} IS NULL AND {gone} IS NULL"
+
+
+_SAME_KEY = nearby("x.number", "turns", "x.key = r.key AND x.number + 0 < r.number")
+_IS_ITS_REPLY = "x.role = 'assistant' AND x.turn = r.number"
+
+TURNS = Table(
+    "turns",
+    "Turn {number}",
+    ("owner", "conversation", "number"),
+    [
+        in_conversation(),
+        counted("number", "last_turn"),
+        Rule("duplicate", f"{_SAME_KEY} IS NOT NULL", "has the key of turn {}", _SAME_KEY),
+        Rule(
+            "order",
+            f"r.first_seq <= {previous('x.answer_seq', 'turns', 'number')}",
+            "begins before the turn before it was answered",
+        ),
+        Rule("missing", _lacks("input_seq"), "lacks its input, message {}", "r.input_seq"),
+        Rule("missing", _lacks("answer_seq"), "lacks its answer, message {}", "r.answer_seq"),
+        Rule(
+            "mismatch",
+            f"NOT {nearby(_IS_ITS_REPLY, 'messages', 'x.seq = r.answer_seq')}",
+            "is answered by message {}, which the assistant did not say in it",
+            "r.answer_seq",
+        ),
+        Rule(
+            "missing",
+            f"{nearby('1', 'fronts', 'x.number = r.front')} IS NULL",
+            "lacks its front, {}",
+            "r.front",
+        ),
+        readable("input_seqs", sum),
+        readable("pins", dict),
+    ],
+)
+
+STEPS = Table(
+    "steps",
+    "Step {name!r} of turn {turn}",
+    ("owner", "conversation", "turn", "name"),
+    [
+        orphan("turn", nearby("1", "turns", "x.number = r.turn"), "r.turn"),
+        Rule(
+            "mismatch",
+            "r.finished_at IS NOT NULL AND (r.result IS NULL OR r.started_at IS NULL)",
+            "is finished, but has no result or never began",
+        ),
+        Rule(
+            "mismatch",
+            "r.finished_at IS NULL AND r.result IS NOT NULL",
+            "has a result, but is not finished",
+        ),
+        readable("result"),
+    ],
+)
+
+STATES = Table(
+    "states",
+    "Version {version} of the state",
+    ("owner", "conversation", "version"),
+    [
+        has_owner(),
+        in_conversation(when="r.conversation > 0"),
+        counted("after_seq", "last_seq"),
+        consecutive("states", "version"),
+        Rule(
+            "order",
+            f"r.conversation > 0 AND r.after_seq < {previous('x.after_seq', 'states', 'version')}",
+            "was written earlier in the log than the one before it",
+        ),
+        readable("body", lambda body: dict(body["fields"])),
+    ],
+)
+
+USER_TOKENS = Table(
+    "user_tokens", "A user's token", ("owner", "digest"), [has_owner()], conversation="NULL"
+)
+
+TABLES = (
+    CONVERSATIONS,
+    FRONTS,
+    MESSAGES,
+    FORGOTTEN,
+    CORRECTIONS,
+    TURNS,
+    STEPS,
+    STATES,
+    USER_TOKENS,
+)
