@@ -196,6 +196,19 @@ def test_a_tool_that_is_interrupted_does_not_take_the_turn_from_the_others(chat)
     assert sorted(texts(chat.messages())) == ["", "Allowed", "Go", "Sleet", "Wet."]
 
 
+def test_a_result_that_the_caller_brings_is_not_taken_for_a_repeat(chat):
+    @middleware.after_model(can_jump_to=["end"])
+    def leave_calls_to_the_caller(state, runtime):
+        return {"jump_to": "end"}
+
+    model = Model(steps=[Check(), "Wet."])
+    made = agent(chat, model, leave_calls_to_the_caller, checkpointer=InMemorySaver())
+    ask(made, "Weather?")
+    result = ask(made, lc.ToolMessage("Sleet", tool_call_id="call_1"))
+    assert result["messages"][-1].text == "Wet."
+    assert seen(model) == ["Weather?", "", "Sleet"]
+
+
 def test_the_agent_may_speak_first(chat):
     made = agent(chat, model := Model(steps=[Check(), "Hello.", "Yes."]))
     ask(made)

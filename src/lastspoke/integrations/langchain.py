@@ -44,6 +44,7 @@ __all__ = ["MemoryMiddleware", "from_messages", "to_messages"]
 
 class _State(AgentState[Any]):
     lastspoke_turn: NotRequired[Annotated[str, PrivateStateAttr]]  # the latest run's key
+    lastspoke_end: NotRequired[Annotated[str | None, PrivateStateAttr]]  # its last id, if it ended
     # Messages up to this id are earlier runs'. One may have been forgotten, and must stay so.
     lastspoke_after: NotRequired[Annotated[str | None, PrivateStateAttr]]
 
@@ -68,13 +69,12 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def before_agent(self, state: _State, runtime: Runtime[Any]) -> Json:
         messages, earlier = state["messages"], state.get("lastspoke_turn")
-        said, key = list(filter(_was_said, messages)), _input_id(messages)
-        asked = [each.id for each in said if isinstance(each, lc.HumanMessage)]
+        key, end = _input_id(messages), state.get("lastspoke_end")
         # A checkpointer merges a repeated input into its first copy, so nothing looks new.
-        if asked[-1:] == [earlier] and (key or _was_said(messages[-1])):
+        if earlier and key in (None, earlier) and (not end or end in (m.id for m in messages[-1:])):
             return {}
-        after = said[-1].id if earlier and said and not key else earlier
-        return {"lastspoke_turn": key or uuid.uuid4().hex, "lastspoke_after": after}
+        key = key or uuid.uuid4().hex
+        return {"lastspoke_turn": key, "lastspoke_after": end or earlier, "lastspoke_end": None}
 
     async def abefore_agent(self, state: _State, runtime: Runtime[Any]) -> Json:
         return self.before_agent(state, runtime)
@@ -118,13 +118,13 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
             held.pause()
         return result
 
-    def after_agent(self, state: _State, runtime: Runtime[Any]) -> None:
+    def after_agent(self, state: _State, runtime: Runtime[Any]) -> Json:
         with (held := self._run(runtime)).held():
-            run(_finish(held, state))
+            return run(_finish(held, state))
 
-    async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> None:
+    async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> Json:
         async with (held := self._run(runtime)).held_async():
-            await held.awaited(_finish(held, state))
+            return await held.awaited(_finish(held, state))
 
     def _run(self, runtime: Any) -> Run:
         chat = self._chat(runtime) if callable(self._chat) else self._chat
@@ -194,13 +194,14 @@ def _sparing_other_tools(held: Run) -> Iterator[None]:
         raise
 
 
-def _finish(held: Run, state: _State) -> Operation[None]:
+def _finish(held: Run, state: _State) -> Operation[Json]:
     yield from _catch_up(held, state)
     last = state["messages"][-1] if state["messages"] else None
     output = state.get("structured_response") or (
         last.text if isinstance(last, lc.ToolMessage) else ""
     )
     held.finish(_ITEMS, output)
+    return {"lastspoke_end": last and last.id}
 
 
 def _was_said(message: lc.AnyMessage) -> bool:
