@@ -236,6 +236,16 @@ class TestPostgres:
             )
             assert tables.fetchall() == [("messages",)]
 
+    @pytest.mark.parametrize("pooled", [False, True])
+    def test_statements_are_prepared_only_without_a_pooler(self, postgres_url, monkeypatch, pooled):
+        if pooled:
+            monkeypatch.setattr(psycopg.ConnectionInfo, "backend_pid", -1)
+        with Memory(postgres_url, embedder=None, pool_size=1, background=False) as memory:
+            for _ in range(10):
+                memory.conversation("c", user="ada").append(user("Hi"))
+            with memory._engine.database.read() as tx:
+                assert bool(tx.rows("SELECT 1 FROM pg_prepared_statements")) != pooled
+
     def test_the_pool_size_is_a_bound(self, postgres_url):
         with Memory(f"{postgres_url}&pool_size=1", embedder=None, timeout=0.5) as memory:
             memory.users()

@@ -1,4 +1,4 @@
-"""PostgreSQL. Every setting is scoped to its transaction, so that poolers work."""
+"""PostgreSQL. Behind a pooler, nothing outlives its transaction."""
 
 import threading
 import zlib
@@ -18,6 +18,7 @@ from lastspoke.store.dialect import Transaction
 
 _CONNECT_TIMEOUT = 10  # seconds, unless the URL gives connect_timeout
 _ATTEMPTS = 3
+_PREPARE_AFTER = 5  # runs of one statement
 
 _WORDS = {
     "now": "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint",
@@ -146,7 +147,7 @@ class Postgres(PerProcess):
             try:
                 connection = pool.getconn()
                 try:
-                    connection.execute(sql)
+                    connection.execute(sql, prepare=False)
                 except BaseException:
                     _release(pool, connection)
                     raise
@@ -170,6 +171,7 @@ class Postgres(PerProcess):
         with self._lock:
             self._pool = self._pool or ConnectionPool(
                 kwargs=self._arguments(),
+                configure=_prepare_if_direct,
                 min_size=1,
                 max_size=self._pool_size,
                 timeout=self._timeout,
@@ -198,6 +200,15 @@ class Postgres(PerProcess):
         if isinstance(error, errors.ProgramLimitExceeded):
             return LimitExceeded(f"{self.label}: {cause}. Use a shorter id.")
         return StorageError(f"{self.label}: {cause}. {_ADVICE.get(type(error), advice)}")
+
+
+def _prepare_if_direct(connection: psycopg.Connection) -> None:
+    """A prepared statement outlives its transaction, so it needs a session that stays ours.
+
+    A pooler has to make up the process id that it tells a client, as it may give it any session.
+    """
+    if connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,):
+        connection.prepare_threshold = _PREPARE_AFTER
 
 
 def _release(pool: ConnectionPool, connection: psycopg.Connection) -> None:
