@@ -1,7 +1,7 @@
 """What one release stores, every later one must read. These bytes may be added to, never edited."""
 
 from pydantic import create_model
-from support.talk import assistant, ended, layer, result
+from support.talk import assistant, ended, layer, result, user
 
 from lastspoke import Media, Opaque, Reasoning, Text, ToolCall, ToolResult
 from lastspoke.recall import terms
@@ -66,6 +66,13 @@ def test_what_was_learned_and_the_state_are_read(url, learner, sql):
     assert (chat.user.profile(), chat.info().summary) == ("Vegan.", "A greeting.")
     note = chat.user.notes()[0]
     assert (note.text, note.sources[0].message_id) == ("Likes tea.", "m1")
+
+
+def test_a_turn_pins_the_same_digest_of_its_prompt(chat, sql):
+    chat.append(user('Caf\u00e9 "one"'), assistant("Two"))
+    with chat.turn("Three") as turn:
+        turn.context(tools=[{"name": "lookup", "parameters": {}}])
+    assert b'"prompts":[[3,"b54053dfe85de610"]]' in sql("SELECT pins FROM turns")[0][0]
 
 
 def test_terms_change_only_with_their_version():

@@ -52,7 +52,7 @@ class Context:
     @property
     def messages(self) -> list[Message]:
         """The messages before repair, with the briefing and recalled text in place."""
-        return to_messages(self._draft.pieces)
+        return to_messages(self._draft.unshared().pieces)
 
     @property
     def tokens(self) -> int:

@@ -1,7 +1,7 @@
 """Reads back just enough of a log, and parts it into the past, the input and the turn so far."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from lastspoke.context.clip import SMALLEST_CLIP, clip_results
 from lastspoke.context.piece import Layer, Piece, message_piece
@@ -16,6 +16,10 @@ _REASONS: dict[Layer, str] = {
     "turn": "part of this turn",
     "added": "added by the application",
 }
+
+
+Measured: TypeAlias = dict[int, tuple[Message, Piece]]
+"""By seq, a stored message and what the window makes of it at one budget."""
 
 
 class InTurn(NamedTuple):
@@ -39,8 +43,9 @@ def read_dialogue(
     turn: InTurn | None,
     budget: int,
     count: Counter,
+    measured: Measured,
 ) -> Dialogue:
-    """`given` is the input when there is no turn."""
+    """`given` is the input when there is no turn. `measured` is used, and added to."""
     places = {record.message.seq: record.said_at for record in turn.input} if turn else {}
     input_seqs = set(places)
     asked = [record.message for record in turn.input] if turn else list(given)
@@ -56,9 +61,14 @@ def read_dialogue(
             if record.turn == turn.number and record.in_turn and message.seq not in input_seqs:
                 own.insert(0, message)
             continue
-        seeking_input &= message.role != "user" and (bool(past) or not is_reply(message))
-        past.append((record, dialogue_piece("window", message, budget, count)))
-        tokens += past[-1][1].tokens
+        if seeking_input:
+            seeking_input = message.role != "user" and (bool(past) or not is_reply(message))
+        known = measured.get(message.seq)
+        if known is None or known[0] is not message:
+            known = message, dialogue_piece("window", message, budget, count)
+            measured[message.seq] = known
+        past.append((record, known[1]))
+        tokens += known[1].tokens
         # On to the start of the exchange, within reason, as the window may show it squeezed.
         if not seeking_input and tokens > (budget if message.role == "user" else 4 * budget):
             break

@@ -9,7 +9,7 @@ from lastspoke.context.piece import Piece, message_piece, total
 from lastspoke.context.repair import Repaired, repair
 from lastspoke.errors import BudgetTooSmall
 from lastspoke.formats.tools import Tool
-from lastspoke.messages.message import say, without_reasoning
+from lastspoke.messages.message import say, unshared, without_reasoning
 from lastspoke.messages.tokens import Counter
 
 PROMPT_CHANGED = "as the prompt before it has changed"
@@ -54,6 +54,11 @@ class Draft:
     @property
     def tokens(self) -> int:
         return total(self.repaired.pieces) + total(self.budget.tool_pieces)
+
+    def unshared(self) -> "Draft":
+        """For handing messages out, since later contexts are made of the same ones."""
+        pieces = [replace(piece, message=unshared(piece.message)) for piece in self.pieces]
+        return replace(self, pieces=pieces)
 
     def without_reasoning(
         self, why: str = PROMPT_CHANGED, seqs: Container[int] | None = None

@@ -16,7 +16,10 @@ class Carried(NamedTuple):
     speech_seq: int = 0  # up to here, only speech is shown
     hidden_seq: int = 0  # and up to here, nothing
 
-    def shown(self, records: Iterable[Record]) -> Iterator[Record]:
+    def shown(self, records: Iterable[Record]) -> Iterable[Record]:
+        return self._handed_over(records) if self.handoff_seq else records
+
+    def _handed_over(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
             message = record.message
             if message.seq > (self.handoff_seq or 0):

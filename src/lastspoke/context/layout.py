@@ -99,11 +99,12 @@ class Layout:
 
     @property
     def shown(self) -> set[Place]:
-        window, asked = self._plan.window, {piece.message.seq for piece in self._dialogue.input}
+        first_seq, squeezed = self._plan.window.first_seq, self._plan.window.squeezed
+        asked = {piece.message.seq for piece in self._dialogue.input}
         return {
             place
             for seq, place in self._dialogue.places.items()
-            if seq in asked or (seq >= window.first_seq and seq not in window.squeezed)
+            if seq in asked or (seq >= first_seq and seq not in squeezed)
         }
 
     @property
@@ -123,7 +124,8 @@ class Layout:
         if in_system:
             at = sum(piece.layer in INSTRUCTIONS for piece in plan.before_recall)
             kept = [replace(each, message=say("system", each.message.text)) for each in kept]
-        pieces = [*plan.pieces[:at], *kept, *plan.pieces[at:]]
+        pieces = plan.pieces
+        pieces[at:at] = kept
         left_out = [*plan.left_out, *dropped, *notes]
         return Draft(pieces, left_out, self._dialogue.wants_reply, self._budget)
 
@@ -197,7 +199,8 @@ class Layout:
         learned = [self._line("briefing", each) for each in self._briefing if not each.said_at]
         said = [self._line("briefing", each) for each in self._briefing if each.said_at]
         kept, dropped = self._block("briefing", learned + said[::-1], room)
-        kept[1:] = sorted(kept[1:], key=(learned + said).index)
+        order = {id(line): at for at, line in enumerate(learned + said)}
+        kept[1:] = sorted(kept[1:], key=lambda line: order[id(line)])
         return kept, dropped
 
     def _summary_lines(self, room: int) -> tuple[list[Piece], list[Piece]]:
@@ -256,9 +259,11 @@ class Layout:
         if not lines:
             return [], []
         kept, dropped = [opening_piece(layer, self._count)], []
+        room -= total(kept)
         for line in lines:
-            if total(kept) + line.tokens <= room:
+            if line.tokens <= room:
                 kept.append(line)
+                room -= line.tokens
             else:
                 dropped.append(line.because(f"no room left in the {layer} layer"))
         return kept if len(kept) > 1 else [], dropped
@@ -270,13 +275,15 @@ class Layout:
         """Anthropic refuses reasoning if anything before it has changed since it was produced."""
         turn = self._dialogue.turn
         thinking = [at for at, piece in enumerate(turn) if has_reasoning(piece.message)]
+        if not thinking:
+            return plan
         messages = [piece.message for piece in plan.pieces]
 
         def unchanged_since(at: int) -> bool:
             then = [piece.message for piece in self._fit(turn[:at]).pieces]
             return then == messages[: len(then)]
 
-        if not thinking or unchanged_since(thinking[0]):
+        if unchanged_since(thinking[0]):
             return plan
         first_valid = bisect_left(thinking, True, key=unchanged_since)
         stale = {turn[at].message.seq for at in thinking[:first_valid]}

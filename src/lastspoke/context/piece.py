@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
+from operator import attrgetter
 from typing import Literal, TypeAlias
 
-from lastspoke.messages import blocks
-from lastspoke.messages.message import Message, Role, say
+from lastspoke.messages import blocks, codec
+from lastspoke.messages.message import Message, Role, is_plain, say
 from lastspoke.messages.parts import Text
 from lastspoke.messages.tokens import JOIN_TOKENS, Counter, message_tokens
 
@@ -39,10 +41,13 @@ _BLOCKS = {
     "state": blocks.STATE,
     "extra": blocks.EXTRA,
 }
+_TOKENS = attrgetter("tokens")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Piece:
+    """One in the window serves many contexts, so it remembers what they all ask of it."""
+
     layer: Layer
     message: Message
     tokens: int
@@ -56,7 +61,15 @@ class Piece:
         reason = self.reason if noted else f"{self.reason}; {note}"
         return Piece(self.layer, message, message_tokens(message, count), self.source, reason)
 
-    @property
+    @cached_property
+    def is_plain(self) -> bool:
+        return is_plain(self.message)
+
+    @cached_property
+    def packed_parts(self) -> bytes:
+        return codec.pack(list(map(codec.encode_part, self.message.parts)))
+
+    @cached_property
     def in_system(self) -> bool:
         """Whether it goes into the one system message."""
         return self.layer in INSTRUCTIONS or (self.layer, self.message.role) == ("recall", "system")
@@ -89,7 +102,7 @@ def source_of(message: Message) -> str:
 
 
 def total(pieces: Iterable[Piece]) -> int:
-    return sum(piece.tokens for piece in pieces)
+    return sum(map(_TOKENS, pieces))
 
 
 def to_messages(pieces: Sequence[Piece]) -> list[Message]:
@@ -97,7 +110,7 @@ def to_messages(pieces: Sequence[Piece]) -> list[Message]:
     system: list[str] = []
     carried: tuple[Text, ...] = ()
     messages: list[Message] = []
-    for (layer, in_system), group in groupby(pieces, key=lambda p: (p.layer, p.in_system)):
+    for (layer, in_system), group in groupby(pieces, key=attrgetter("layer", "in_system")):
         run = [piece.message for piece in group]
         if layer in _BLOCKS:
             text = "\n".join([*(message.text for message in run), _BLOCKS[layer].closing])

@@ -6,6 +6,7 @@ import re
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from lastspoke.context.piece import Piece, to_messages
@@ -13,7 +14,7 @@ from lastspoke.context.rounds import Round, find_rounds
 from lastspoke.formats.common import Request, stand_in
 from lastspoke.formats.tools import Tool
 from lastspoke.messages import blocks
-from lastspoke.messages.message import Message, say
+from lastspoke.messages.message import Message, is_plain, say
 from lastspoke.messages.parts import Media, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from lastspoke.messages.tokens import Counter, message_tokens
 
@@ -52,9 +53,9 @@ def to_request(repaired: Sequence[Piece], tools: Sequence[Tool]) -> Request:
     messages = to_messages(repaired)
     system = messages.pop(0).text if messages and messages[0].role == "system" else ""
     merged: list[Message] = []
-    for role, group in groupby(messages, key=lambda message: message.role):
+    for role, group in groupby(messages, key=attrgetter("role")):
         run = list(group)
-        merged += run if role == "tool" else [_merge(run)]
+        merged += run if role == "tool" or len(run) == 1 else [_merge(run)]
     return Request(system, merged, tools)
 
 
@@ -72,8 +73,6 @@ def missing_result(call: ToolCall) -> Message:
 
 def _merge(run: list[Message]) -> Message:
     """One message for a run by one role, since many chat templates demand strict alternation."""
-    if len(run) == 1:
-        return run[0]
     names = {message.name for message in run}
     parts: list[Part] = []
     for message in run:
@@ -95,8 +94,8 @@ class _Repairer:
 
     def dialogue(self, pieces: list[Piece]) -> list[Piece]:
         repaired = list(pieces)
-        if not all(_is_plain(piece.message) for piece in pieces):
-            pieces = [piece.changed(clean(piece.message), self._count) for piece in pieces]
+        if not all(piece.is_plain for piece in pieces):
+            pieces = [p if p.is_plain else p.changed(clean(p.message), self._count) for p in pieces]
             repaired = [p for each in find_rounds(pieces) for p in self._round(each, pieces)]
         if repaired and repaired[0].message.role != "user":
             repaired.insert(0, self.insert(START, "a request must start with the user"))
@@ -104,6 +103,8 @@ class _Repairer:
 
     def _round(self, each: Round, pieces: list[Piece]) -> list[Piece]:
         said = [pieces[at] for at in each.said]
+        if len(said) == 1 and said[0].is_plain:
+            return said
         if said[0].message.role == "tool":
             self.left_out.append(said[0].because("answers no call in this context"))
             return []
@@ -154,15 +155,9 @@ class _Repairer:
         return self._count(result.call_id) + self._count(result.name or "")
 
 
-def _is_plain(message: Message) -> bool:
-    """Most messages are just words, and need no closer look."""
-    part = message.parts[0] if len(message.parts) == 1 else None
-    return isinstance(part, Text) and message.role != "system" and bool(part.text.strip())
-
-
 def clean(message: Message) -> Message:
     """The message as every provider takes it in the middle of a dialogue."""
-    if _is_plain(message):
+    if is_plain(message):
         return message
     if message.role == "system" and blocks.is_kept(message.text):
         message = replace(message, role="user")

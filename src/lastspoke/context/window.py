@@ -31,12 +31,13 @@ class Window(NamedTuple):
 
 def find_exchanges(log: Sequence[tuple[Record, Piece]]) -> list[Exchange]:
     exchanges: list[Exchange] = []
+    pieces: list[Piece] = []
     turn = None
     for record, piece in log:
         starts = record.turn != turn if record.in_turn else record.message.role == "user"
         if starts or not exchanges:
-            exchanges.append(Exchange(record.tokens_before, []))
-        exchanges[-1].pieces.append(piece)
+            exchanges.append(Exchange(record.tokens_before, pieces := []))
+        pieces.append(piece)
         turn = record.turn if record.in_turn else None
     return exchanges
 

@@ -9,6 +9,7 @@ from numbers import Integral
 from lastspoke.engine.leases import LeaseKeeper
 from lastspoke.engine.redaction import Redactor
 from lastspoke.engine.retention import Retention
+from lastspoke.engine.tails import Tails
 from lastspoke.errors import InvalidInput, LastspokeError, ModelError
 from lastspoke.formats.common import sendable
 from lastspoke.learning.embedding import Embedding
@@ -44,6 +45,7 @@ class Engine:
         self.database, self.model, self.redact, self.limits = database, model, redact, limits
         self.count = _checked(count_tokens) if count_tokens else estimate_tokens
         self.searcher = Searcher(database, embedder, cache_bytes)
+        self.tails = Tails(database, cache_bytes // 4)
         self.leases = LeaseKeeper(database)
         self.namespaces = Namespaces(database)
         self._learner = Learner(database, model, self.namespaces) if model else None
@@ -51,7 +53,7 @@ class Engine:
             self._learner,
             Embedding(database, embedder) if embedder else None,
         ]
-        chores = partial(_do_chores, self.namespaces, Retention(database))
+        chores = partial(_do_chores, self.namespaces, Retention(database), self.tails)
         self.worker = Worker(database, list(filter(None, tasks)), chores, background=background)
         self._closing = False
         # So that a memory that is dropped without `close` does not leave its threads behind.
@@ -76,6 +78,8 @@ class Engine:
             if found := bool(owner and erase(tx, owner.id)):
                 self.database.mark_for_wiping(tx)
         self.searcher.drop(key)
+        if owner:
+            self.tails.drop(owner.id)
         self.database.wipe()  # also if nothing was found, as this may be a retry
         self.worker.wake()
         return found
@@ -98,7 +102,8 @@ class Engine:
             self.database.close()
 
 
-def _do_chores(namespaces: Namespaces, retention: Retention, at_once: bool) -> None:
+def _do_chores(namespaces: Namespaces, retention: Retention, tails: Tails, at_once: bool) -> None:
+    tails.expire()
     namespaces.save_own()  # first, or an old retention period would be the one applied
     retention.sweep(at_once=at_once)
 

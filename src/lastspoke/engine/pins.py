@@ -18,13 +18,13 @@ class Pins:
         """What the turn's last search found, if it was for this query. None stands for any."""
         if self.summary is None:  # it has built no context yet
             return None
-        if query is not None and self.data.get("query") != _digest(query):
+        if query is not None and self.data.get("query") != _digest(codec.pack(query)):
             return None
         recalled = self.data.get("recall", {})
         return {name: [_unpack(*each) for each in found] for name, found in recalled.items()}
 
     def set_recall(self, query: str, recalled: Mapping[str, Sequence[Found]]) -> None:
-        self.data["query"] = _digest(query)
+        self.data["query"] = _digest(codec.pack(query))
         self.data["recall"] = {name: list(map(_pack, found)) for name, found in recalled.items()}
 
     @property
@@ -63,15 +63,15 @@ class Pins:
         `Layout` sees to changes that follow from the log. These are the others, such as a new
         `extra` or a corrected message, which show only by comparing with what was built before.
         """
-        earlier = [piece.message for piece in draft.pieces if piece.layer != "turn"]
-        parts = [list(map(codec.encode_part, message.parts)) for message in earlier]
-        prompt = _digest([parts, [tool.given for tool in draft.budget.tools]])
+        parts = b",".join([piece.packed_parts for piece in draft.pieces if piece.layer != "turn"])
+        tools = codec.pack([tool.given for tool in draft.budget.tools])
+        prompt = _digest(b"[[%b],%b]" % (parts, tools))
         seqs = [piece.message.seq for piece in draft.pieces if piece.layer == "turn"]
         stale = {seq for seq in seqs if self._prompt_before(seq) not in (None, prompt)}
         if self._prompt_before(last_seq + 1) != prompt:
             older = [each for each in self.data.get("prompts", []) if each[0] < last_seq]
             self.data["prompts"] = [*older, [last_seq, prompt]]
-        return draft.without_reasoning(seqs=stale)
+        return draft.without_reasoning(seqs=stale) if stale else draft
 
     def _prompt_before(self, seq: int) -> str | None:
         prompts = reversed(self.data.get("prompts", []))
@@ -92,5 +92,5 @@ def _unpack(
     return Place(conversation, seq), signals
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(codec.pack(value)).hexdigest()[:16]
+def _digest(packed: bytes) -> str:
+    return hashlib.sha256(packed).hexdigest()[:16]

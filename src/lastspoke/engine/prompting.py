@@ -1,6 +1,6 @@
 """Gathers what a context is made of."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from lastspoke.engine.briefing import read_briefing
 from lastspoke.engine.options import Options
 from lastspoke.engine.pins import Pins
 from lastspoke.engine.scope import Scope
+from lastspoke.engine.tails import Tail
 from lastspoke.errors import TurnLost
 from lastspoke.messages.blocks import is_kept
 from lastspoke.messages.message import Message, Place, Record, say
@@ -44,18 +45,18 @@ def draft_for_conversation(
         if row := scope.find(tx):
             front, first_seq, hidden = _read_front(tx, row, row.last_front)
             choices = _summaries(tx, row, front, None)
+            tail = _take_tail(tx, scope, row, first_seq, row.last_seq, options)
         values = showing.outside_a_turn(tx, scope, row)
-    records: Iterable[Record]
     if row:
         stored = _Stored(front, hidden, choices, values)
-        records = _newest_first(scope, row, first_seq, row.last_seq, options)
+        layout = _lay_out(scope, stored, tail, given, None, options)
     else:
         front, records = yield from _as_if_created(scope)
         if not records:
             system, taken = _or_leading_instructions(front.system, given)
             front, given = front._replace(system=system), given[taken:]
         stored = _Stored(front, set(), [None], values)
-    layout = _lay_out(scope, row, stored, records, given, None, options)
+        layout = _lay_out(scope, stored, records, given, None, options)
     query, end = _query(layout, options), Place(row.number, row.last_seq) if row else None
     if options.recall is None:
         notebooks = (row or scope.opening).notebooks
@@ -94,15 +95,12 @@ def draft_for_turn(
         else:
             choices = [_pinned_summary(tx, row, pins.summary, turn.first_seq)]
         values = showing.for_turn(tx, row, pins, turn.answer_seq and turn.first_seq, previews)
-        places = [
-            Place(row.number, seq) for seq in dict.fromkeys(turn.input_seqs) if seq >= first_seq
-        ]
-        inputs = log.by_place(tx, row.owner, places)
-    last_seq = turn.answer_seq - 1 if turn.answer_seq else row.last_seq
-    asked = front.carried.shown(inputs[place] for place in places if place in inputs)
-    records = _newest_first(scope, row, first_seq, last_seq, options)
+        last_seq = turn.answer_seq - 1 if turn.answer_seq else row.last_seq
+        tail = _take_tail(tx, scope, row, first_seq, last_seq, options)
+        inputs = _read_inputs(tx, row, tail, [seq for seq in turn.input_seqs if seq >= first_seq])
+    asked = front.carried.shown(inputs)
     stored = _Stored(front, hidden, choices, values)
-    layout = _lay_out(scope, row, stored, records, (), InTurn(turn.number, list(asked)), options)
+    layout = _lay_out(scope, stored, tail, (), InTurn(turn.number, list(asked)), options)
 
     query, shown = _query(layout, options), layout.shown | hidden
     if options.recall is not None:
@@ -121,22 +119,27 @@ def draft_for_turn(
 
 def _lay_out(
     scope: Scope,
-    row: Row | None,
     stored: _Stored,
-    newest_first: Iterable[Record],
+    talk: Tail | list[Record],
     given: Sequence[Message],
     turn: InTurn | None,
     options: Options,
 ) -> Layout:
-    budget = Budget(
-        options.budget or (row or scope.opening).budget, scope.engine.count, options.tools
-    )
-    records = stored.front.carried.shown(newest_first)
+    """`talk` is a list, newest first, for a conversation that does not exist yet."""
+    count, shown = scope.engine.count, stored.front.carried.shown
+    if isinstance(talk, Tail):
+        tokens = talk.budget
+        records = shown(talk.newest_first())
+        dialogue = read_dialogue(records, given, turn, tokens, count, talk.measured)
+        scope.engine.tails.keep(talk)
+    else:
+        tokens = options.budget or scope.opening.budget
+        dialogue = read_dialogue(shown(talk), given, turn, tokens, count, {})
     return Layout(
         stored.front,
-        read_dialogue(records, given, turn, budget.tokens, budget.count),
+        dialogue,
         options.extra,
-        budget,
+        Budget(tokens, count, options.tools),
         searches=bool(options.query or options.recall),
         states={name: values.shown for name, values in stored.states.items()},
         summaries=stored.summaries,
@@ -199,18 +202,17 @@ def _or_leading_instructions(system: str, messages: Iterable[Message]) -> tuple[
     return "\n\n".join(message.text for message in leading), len(leading)
 
 
-def _newest_first(
-    scope: Scope, row: Row, first_seq: int, last_seq: int, options: Options
-) -> Iterator[Record]:
-    """Reads a budget's worth at a time, so the cost does not grow with the log."""
-    while last_seq >= first_seq:
-        with scope.engine.database.read() as tx:
-            start = max(
-                log.start_of_page(tx, row, last_seq, options.budget or row.budget), first_seq
-            )
-            page = log.between(tx, row, start, last_seq)
-        yield from reversed(page)
-        last_seq = start - 1
+def _take_tail(
+    tx: Transaction, scope: Scope, row: Row, first_seq: int, last_seq: int, options: Options
+) -> Tail:
+    return scope.engine.tails.take(tx, row, options.budget or row.budget, first_seq, last_seq)
+
+
+def _read_inputs(tx: Transaction, row: Row, tail: Tail, seqs: Sequence[int]) -> list[Record]:
+    at_hand = {seq: tail.find(seq) for seq in seqs}
+    read = log.by_place(tx, row.owner, [Place(row.number, s) for s in seqs if not at_hand[s]])
+    found = (record or read.get(Place(row.number, seq)) for seq, record in at_hand.items())
+    return [record for record in found if record]
 
 
 def _query(layout: Layout, options: Options) -> Query:

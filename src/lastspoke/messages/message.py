@@ -1,8 +1,9 @@
 """One message, and its place in a log."""
 
+from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from lastspoke.messages.blocks import without_blocks
 from lastspoke.messages.parts import (
@@ -45,6 +46,8 @@ class Message:
     @property
     def text(self) -> str:
         """The words of the message, or of the tool's result, without reasoning."""
+        if len(self.parts) == 1 and isinstance(only := self.parts[0], Text):
+            return only.text
         texts = (part.text for part in self.parts if isinstance(part, Text | ToolResult))
         return "\n".join(filter(None, texts))
 
@@ -68,10 +71,30 @@ class Record(NamedTuple):
     turn: int  # the conversation's latest turn when it was stored
     in_turn: bool  # written by that turn, not appended beside it
     tokens_before: int  # the estimated size of the log before it
+    stored_bytes: int = 0  # of its body, once it has been read back
 
 
 def say(role: Role, text: str) -> Message:
     return Message(role, (Text(text),))
+
+
+def unshared(message: Message) -> Message:
+    """A copy that shares nothing that can be changed."""
+    plain = all(isinstance(part, Text) and part.replay is None for part in message.parts)
+    parts = message.parts if plain else deepcopy(message.parts)
+    return replace(message, parts=parts, metadata=_copy(message.metadata), raw=_copy(message.raw))
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copy(item) for key, item in value.items()}
+    return list(map(_copy, value)) if isinstance(value, list) else value
+
+
+def is_plain(message: Message) -> bool:
+    """Most messages are just words that someone said, and need no closer look."""
+    part = message.parts[0] if len(message.parts) == 1 else None
+    return isinstance(part, Text) and message.role != "system" and bool(part.text.strip())
 
 
 def is_visible(message: Message) -> bool:

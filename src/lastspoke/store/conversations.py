@@ -12,7 +12,7 @@ from lastspoke.store.owners import OwnerKey
 _SELECT = """
     SELECT c.owner, c.number, c.id, c.budget, c.learn, c.created_at, c.updated_at, c.ended_at,
            c.last_seq, c.last_turn, c.last_front, c.tokens, c.folded_seq, c.reflected_seq,
-           c.lease_token, c.lease_until, c.retain, c.notebooks, c.agent, o.namespace,
+           c.lease_token, c.lease_until, c.retain, c.notebooks, c.agent, o.namespace, o.epoch,
            (SELECT reflect_every FROM namespaces WHERE name = o.namespace), {now}
     FROM owners o JOIN conversations c ON c.owner = o.id WHERE """
 
@@ -41,6 +41,7 @@ class Row:
     packed_notebooks: bytes | None
     agent: str | None
     namespace: str
+    epoch: int  # its owner's
     reflect_every: int | None
     now: int
 

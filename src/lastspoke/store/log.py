@@ -179,6 +179,12 @@ def between(tx: Transaction, row: Row, first_seq: int, last_seq: int) -> list[Re
     return [_record(row.id, columns) for columns in tx.rows(sql, *row.key, first_seq, last_seq)]
 
 
+def corrections_from(tx: Transaction, row: Row, first_seq: int) -> set[tuple[int, int]]:
+    """The seq and number of each."""
+    sql = "SELECT seq, number FROM corrections WHERE owner = ? AND conversation = ? AND seq >= ?"
+    return set(tx.rows(sql, *row.key, first_seq))
+
+
 def learnable(tx: Transaction, row: Row, after: int, limit: int) -> list[Record]:
     """The first messages after a seq that were newly and visibly said, and not opted out."""
     sql = f"{_SELECT} AND m.seq > ? AND m.learn = 1 AND {_VISIBLE} = 1 ORDER BY m.seq LIMIT ?"
@@ -242,4 +248,4 @@ def _record(conversation_id: str, columns: Sequence[Any]) -> Record:
         agent=agent,
     )
     said_at = Place(origin, origin_seq) if origin else Place(conversation, seq)
-    return Record(message, said_at, turn, bool(in_turn), tokens_before)
+    return Record(message, said_at, turn, bool(in_turn), tokens_before, len(body))

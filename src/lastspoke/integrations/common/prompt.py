@@ -32,7 +32,7 @@ class Prompt:
 
     @classmethod
     def of(cls, context: Context) -> "Prompt":
-        draft = context._draft
+        draft = context._draft.unshared()
 
         def pieces(*layers: Layer) -> list[Piece]:
             return [piece for piece in draft.pieces if piece.layer in layers]
