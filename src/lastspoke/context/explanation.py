@@ -87,7 +87,7 @@ def preview(text: str, chars: int = _TEXT_CHARS) -> str:
 
 def _explained(piece: Piece) -> Explained:
     role, text = piece.message.role, describe(piece.message)
-    return Explained(piece.layer, piece.tokens, piece.source, piece.reason, role, text)
+    return Explained(piece.layer, piece.tokens, piece.source, str(piece.reason), role, text)
 
 
 def _cells(row: Explained) -> tuple[str, ...]:

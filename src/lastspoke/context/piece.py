@@ -1,6 +1,6 @@
 """The unit that a context is built from and explained in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -45,6 +45,19 @@ _TOKENS = attrgetter("tokens")
 
 
 @dataclass(frozen=True)
+class Later:
+    """A reason that is slow to put into words, which is left until someone asks for it."""
+
+    words: Callable[[], str]
+
+    def __str__(self) -> str:
+        return self.words()
+
+
+Reason: TypeAlias = str | Later
+
+
+@dataclass(frozen=True)
 class Piece:
     """One in the window serves many contexts, so it remembers what they all ask of it."""
 
@@ -52,12 +65,12 @@ class Piece:
     message: Message
     tokens: int
     source: str
-    reason: str
+    reason: Reason
 
     def changed(self, message: Message, count: Counter, note: str = "") -> "Piece":
         if message is self.message:
             return self
-        noted = not note or note in self.reason
+        noted = not note or note in str(self.reason)
         reason = self.reason if noted else f"{self.reason}; {note}"
         return Piece(self.layer, message, message_tokens(message, count), self.source, reason)
 
@@ -82,7 +95,7 @@ def message_piece(layer: Layer, message: Message, count: Counter, reason: str) -
     return Piece(layer, message, message_tokens(message, count), source_of(message), reason)
 
 
-def line_piece(layer: Layer, text: str, count: Counter, source: str, reason: str) -> Piece:
+def line_piece(layer: Layer, text: str, count: Counter, source: str, reason: Reason) -> Piece:
     return Piece(layer, say(_role(layer), text), count(text) + JOIN_TOKENS, source, reason)
 
 

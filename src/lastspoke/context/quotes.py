@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from lastspoke.context.piece import source_of
+from lastspoke.context.piece import Reason, source_of
 from lastspoke.messages import blocks
 from lastspoke.messages.message import Message, Place, Record, speech
 from lastspoke.messages.note import Note
@@ -22,7 +22,7 @@ class Quote(NamedTuple):
     line: str
     time: float
     source: str
-    reason: str
+    reason: Reason
     said_at: Place | None = None
     note: str | None = None
     profile: int | None = None
@@ -36,13 +36,13 @@ class Summary(NamedTuple):
     at_once: bool  # adopted even while the one before it leaves room
 
 
-def quote(message: Message, text: str, reason: str, said_at: Place | None = None) -> Quote:
+def quote(message: Message, text: str, reason: Reason, said_at: Place | None = None) -> Quote:
     assert message.created_at is not None
     line = f"- {message.created_at.date()} {speaker(message)}: {blocks.quote(text)}"
     return Quote(line, message.created_at.timestamp(), source_of(message), reason, said_at)
 
 
-def quote_note(note: Note, text: str, reason: str, notebook: str | None = None) -> Quote:
+def quote_note(note: Note, text: str, reason: Reason, notebook: str | None = None) -> Quote:
     line = f"- {note.as_of.date()} {'shared note' if notebook else 'note'}: {blocks.quote(text)}"
     source = f"{notebook or 'note'}:{note.id}"
     return Quote(line, note.as_of.timestamp(), source, reason, note=note.id)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from itertools import filterfalse, zip_longest
 from typing import TypeAlias
 
+from lastspoke.context.piece import Later
 from lastspoke.context.quotes import Quote, quote, quote_note
 from lastspoke.engine.scope import Scope
 from lastspoke.messages import blocks
@@ -99,7 +100,7 @@ def _quote_given(query: Query, given: Hit | str, number: int) -> Quote:
 
 
 def _quote(query: Query, found: Found, notebook: str) -> Quote:
-    text, reason = passage(query, found.text), why(query, found.text, found.signals)
+    text, reason = passage(query, found.text), Later(lambda: why(query, found.text, found.signals))
     if isinstance(found.item, Note):
         return quote_note(found.item, text, reason, notebook)
     return quote(found.item.message, text, reason, found.item.said_at)
