@@ -129,6 +129,15 @@ def test_a_new_user_takes_over_the_guests_profile_as_it_is(learner, parrot):
     assert (version.text, version.conversation_id, len(parrot.asked("fold"))) == ("Tea.", "chat", 1)
 
 
+def test_a_guests_set_profile_becomes_a_note_and_the_user_can_go_on(memory):
+    ada, guest = memory.user("ada"), memory.user("guest")
+    ada.set_profile("Likes tea.")
+    guest.set_profile("Rides a tandem.")
+    ada.merge(guest)
+    memory.conversation(user="ada").append(user("My tandem is red"))
+    assert sorted(texts(ada.recall("tandem"))) == ["My tandem is red", "Rides a tandem."]
+
+
 def test_merging_waits_for_the_guests_turn_and_stays_within_a_namespace(memory):
     ada = memory.user("ada")
     with memory.conversation(user="guest").turn("Hi"), pytest.raises(ConversationBusy):

@@ -39,7 +39,6 @@ def merge(tx: Transaction, user: OwnerKey, guest: OwnerKey, wait: float) -> dict
     if held := next((row for row in rows if row.holder), None):
         raise busy(held.id, wait)
     ids = _free_ids(tx, rows, {row.id for row in conversations.all_of(tx, target)})
-    shift, entry_shift = transfer.take_numbers(tx, source, target)
 
     # Two profiles cannot be joined without a model, so the guest's talk is folded in again.
     refold = profiles.latest(tx, target) is not None
@@ -47,7 +46,9 @@ def merge(tx: Transaction, user: OwnerKey, guest: OwnerKey, wait: float) -> dict
         _keep_set_profile(tx, source)
         for row in rows:
             relearn(tx, row, work.FOLD, 0)
-    else:
+    # Only now, as keeping the guest's profile may have added an entry.
+    shift, entry_shift = transfer.take_numbers(tx, source, target)
+    if not refold:
         transfer.move_profile(tx, source, target, shift)
 
     def moved(line: Quote) -> Quote | None:
