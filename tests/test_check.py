@@ -89,6 +89,8 @@ def test_a_fork_may_lack_what_was_retracted_but_not_what_it_said(memory, check, 
     source = memory.conversation("source", user="ada", retain=timedelta(days=1))
     for n in range(3):
         with source.turn(user("Hi", id=f"q{n}")) as turn:
+            if n == 0:
+                source.fork("copies nothing").append(user("Two"))
             turn.reply(assistant("Hello", id=f"a{n}"))
     source.retract("q0")
     source.retract("a1")

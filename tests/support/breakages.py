@@ -170,7 +170,6 @@ BREAKAGES = {
         "Turn 1 lacks its front, 1.",
     ],
     _lost("messages", "seq = 1"): [
-        "The conversation lacks message 1, which was not forgotten.",
         "Turn 1 lacks its input, message 1.",
         "Message 1 is a copy of a message that is gone.",
         "Index entry 1 matches no message or current note.",
@@ -179,6 +178,9 @@ BREAKAGES = {
         "The conversation lacks message 2, which was not forgotten.",
         "Turn 1 lacks its answer, message 2.",
         "Correction 1 of message 2 belongs to message 2, which is missing.",
+    ],
+    "DELETE FROM messages WHERE conversation = 2 AND seq = 1": [
+        "The conversation lacks message 1, which was not forgotten."
     ],
     _lost("forgotten"): ["The conversation lacks message 7, which was not forgotten."],
     "UPDATE forgotten SET seq = 3": ["Message 3 is marked as forgotten, but is still there."],

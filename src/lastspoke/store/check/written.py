@@ -33,12 +33,11 @@ def _in_log(table: str, where: str) -> str:
     return look_up("1", table, f"x.conversation = r.number AND {where}")
 
 
-# A fork keeps the seqs of what it copies and leaves out what was retracted or unfinished, so it is
-# gapless only from its own first message. Once its source is gone, an export no longer says that
-# it is a fork, and only messages that are older than the conversation show that it may be.
-_MAY_BE_FORK = f"""(r.forked_from IS NOT NULL
-    OR {_in_log("messages", "x.learn = 0 AND x.created_at < r.created_at")} IS NOT NULL
-    OR {_in_log("forgotten", "x.created_at < r.created_at")} IS NOT NULL)"""
+# A fork keeps the seqs of what it copies and leaves out what was retracted or unfinished. Nor is a
+# fork always known as one: an export drops the link once its source is gone. So a gap is a fault if
+# it follows a message that is no copy, or if the log's size shows that it began with more.
+_AFTER_ITS_OWN = _in_log("messages", f"x.seq < due.seq AND {_said_here('x', 'r.created_at')}")
+_SIZE_AT_START = look_up("x.tokens_before", "messages", "x.conversation = r.number", "x.seq")
 _FIRST_GAP = f"""(
     SELECT MIN(due.seq) FROM (
         SELECT 1 AS seq
@@ -48,10 +47,9 @@ _FIRST_GAP = f"""(
     WHERE CASE WHEN due.seq > r.last_seq
                  OR {_in_log("messages", "x.seq = due.seq")} IS NOT NULL
                  OR {_in_log("forgotten", "x.seq = due.seq")} IS NOT NULL THEN FALSE
-               WHEN {_MAY_BE_FORK}
-               THEN {_in_log("messages", f"x.seq < due.seq AND {_said_here('x', 'r.created_at')}")}
-                    IS NOT NULL
-               ELSE TRUE END)"""
+               WHEN due.seq > 1 THEN {_AFTER_ITS_OWN} IS NOT NULL
+               ELSE COALESCE({_SIZE_AT_START}, r.tokens) > 0
+                    AND {_in_log("forgotten", "TRUE")} IS NULL END)"""
 _LAST_FRONT = "x.number = r.last_front AND COALESCE(x.agent, '') = COALESCE(r.agent, '')"
 
 CONVERSATIONS = Table(
