@@ -39,7 +39,8 @@ def open_mem0(
     spacy_models._load_failed_full = spacy_models._load_failed_lemma = not keywords
     provider, config = "qdrant", {"path": str(folder / "qdrant")}
     if postgres:
-        provider, config = "pgvector", {"connection_string": postgres, "hnsw": False}
+        provider = "pgvector"
+        config = {"connection_string": postgres, "collection_name": folder.name, "hnsw": False}
     # It insists on making these clients. One is replaced, and infer=False never calls the other.
     unused = {"provider": "openai", "config": {"api_key": "unused"}}
     folder.mkdir(parents=True, exist_ok=True)
