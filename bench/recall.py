@@ -115,7 +115,7 @@ def score_lastspoke(memory: Memory, data: UserData) -> Iterator[Score]:
             question,
             top=(hit.message.id for hit in user.recall(text, limit=10)),
             budget=fitting({id: hit.text for id, hit in hits.items()}),
-            passages=fitting({id: getattr(hit, "passage", hit.text) for id, hit in hits.items()}),
+            passages=fitting({id: hit.passage for id, hit in hits.items()}),
             context=recalled(chat.context(text)),
             uncut=recalled(chat.context(text, recall=user.recall(text, limit=UNCUT))),
         )

@@ -13,7 +13,7 @@ from support.parrot import Gate, Parrot
 from support.provider import Provider
 
 from lastspoke import Memory, ModelError
-from lastspoke.recall.embedder import download
+from lastspoke.recall.embedders.onnx import default_embedder
 
 
 @pytest.fixture(scope="session")
@@ -121,7 +121,7 @@ def stored(url):
 def embedder():
     """The real model, as the keyword arguments that select it."""
     try:
-        download()
+        default_embedder.download()
     except ModelError as error:
         unavailable(f"Embedder tests: {error}")
     return {"embedder": "Xenova/all-MiniLM-L6-v2"}

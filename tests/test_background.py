@@ -9,7 +9,7 @@ from support import processes
 from support.talk import exchanges, user
 
 from lastspoke import Memory, ModelError
-from lastspoke.recall.embedder import default_embedder, download
+from lastspoke.recall.embedders.onnx import default_embedder
 
 VECTORS = "SELECT COUNT(*) FROM vectors"
 QUEUE = "SELECT kind FROM work ORDER BY kind"
@@ -159,16 +159,18 @@ def test_an_embedder_that_arrives_later_is_picked_up_by_the_running_process(
     sqlite_url, embedder, tmp_path
 ):
     patient = """
-        from lastspoke.recall import embedder
+        from lastspoke.recall.embedders import network
         with Memory(url) as memory:
             memory.conversation(user="ada").append({"role": "user", "content": "I drive a Toyota"})
             memory.flush()
             assert memory.user("ada").recall("vehicle") == []
             os.symlink(args[0], os.environ["HF_HUB_CACHE"])
-            embedder._RETRY_SECONDS = 0
+            network._RETRY_SECONDS = 0
             memory.flush()
             tell(memory.user("ada").recall("vehicle")[0].text)
     """
     env = {"HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "1"}
-    out, err = processes.run(patient, sqlite_url, Path(download()).parents[2], env=env)
+    out, err = processes.run(
+        patient, sqlite_url, Path(default_embedder.download()).parents[2], env=env
+    )
     assert (out, len(err.splitlines())) == ("I drive a Toyota\n", 1)

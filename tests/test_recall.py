@@ -135,6 +135,7 @@ def test_another_producers_terms_and_vectors_are_not_compared(open_memory, embed
     with open_memory(**embedder) as memory:
         tell(memory, *map(user, FACTS))
         memory.flush()
+    sql("DELETE FROM passages")
     sql("UPDATE vectors SET producer = 'other'")
     sql("UPDATE entries SET terms_by = 'other', terms = substr(terms, 1, 4)")
     (hit,) = open_memory(**embedder).user("ada").recall("cello")
@@ -148,9 +149,9 @@ def test_the_cache_of_indexes_is_bounded(open_memory):
     for n in [*range(30), 0]:
         assert texts(memory.user(str(n)).recall("lucky")) == [f"Lucky number {n}"]
         assert memory.user(f"nobody {n}").recall("lucky") == []
-    searcher = memory._engine.searcher
-    assert 10_000 < searcher.nbytes <= 20_000
-    assert len(searcher._slots) < 10
+    indexes = memory._engine.searcher.indexes
+    assert 10_000 < indexes.nbytes <= 20_000
+    assert len(indexes) < 10
 
 
 @pytest.mark.parametrize(
@@ -158,7 +159,8 @@ def test_the_cache_of_indexes_is_bounded(open_memory):
     [
         ("I don\u2019t like Zoë's CAFÉ", ["like", "zoe", "cafe"]),
         ("Order BG-4471", ["order", "bg", "4471"]),
-        ("東京へ行く", ["東京", "京へ", "へ行", "行く"]),
+        ("東京へ行く", ["東京", "京へ", "へ行", "行く", "東", "京", "行"]),
+        ("Łódź", ["łodz", "lodz"]),
         ("हिन्दी भाषा", ["हिन्दी", "भाषा"]),
         ("ok, thanks \x00\ud800", []),
     ],

@@ -76,4 +76,7 @@ def test_a_turn_pins_the_same_digest_of_its_prompt(chat, sql):
 
 
 def test_terms_change_only_with_their_version():
-    assert (terms.producer()[:2], terms.pack_terms("The hotels").hex()) == ("1/", "d95e5303")
+    assert (terms.producer()[:2], terms.pack_terms("The hotels").hex()) == (
+        "2/",
+        "d95e530300f4fdff",
+    )

@@ -11,16 +11,12 @@ from unittest.mock import patch
 from common.minilm import Embed
 
 from lastspoke import Memory
+from lastspoke.recall.embedders.onnx import default_embedder
 from timed.clock import Trial, timed
 from timed.copies import copy_user, remove_users
 from timed.places import Place
 from timed.system import Held, Limit, System
 from timed.workload import SMALL_USER, Workload, batches, turns_before, user_with
-
-try:
-    from lastspoke.recall.embedders.onnx import default_embedder
-except ImportError:
-    from lastspoke.recall.embedder import default_embedder
 
 SCRATCH = "scratch-"  # begins the id of each user who is removed after a measurement
 SYSTEM = "You are a helpful assistant."

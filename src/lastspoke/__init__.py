@@ -46,7 +46,10 @@ from lastspoke.models.function import FunctionModel, ScriptedModel
 from lastspoke.models.model import Model
 from lastspoke.models.openai import OpenAIModel
 from lastspoke.notebook import Notebook
+from lastspoke.recall.embedders.onnx import OnnxEmbedder
+from lastspoke.recall.embedders.remote import FunctionEmbedder, OpenAIEmbedder
 from lastspoke.recall.hit import Hit
+from lastspoke.recall.reranker import Reranker
 from lastspoke.state.marks import Hidden, Transitions
 from lastspoke.transfer.report import BrokenRecord, ImportReport
 from lastspoke.turn import Turn
@@ -75,6 +78,7 @@ __all__ = [
     "Explained",
     "Explanation",
     "FailedJob",
+    "FunctionEmbedder",
     "FunctionModel",
     "Hidden",
     "Hit",
@@ -94,7 +98,9 @@ __all__ = [
     "NotFound",
     "Note",
     "Notebook",
+    "OnnxEmbedder",
     "Opaque",
+    "OpenAIEmbedder",
     "OpenAIModel",
     "OutcomeUnknown",
     "Profile",
@@ -102,6 +108,7 @@ __all__ = [
     "Reasoning",
     "Reflection",
     "ReflectionRecord",
+    "Reranker",
     "ScriptedModel",
     "Spending",
     "StateVersion",

@@ -32,7 +32,9 @@ from lastspoke.models.choice import ModelLike, read_model
 from lastspoke.models.model import Model
 from lastspoke.notebook import Notebook
 from lastspoke.operation import Operation, run
-from lastspoke.recall.embedder import DEFAULT_EMBEDDER, default_embedder
+from lastspoke.recall.embedders.choice import EmbedderLike, read_embedder
+from lastspoke.recall.embedders.files import DEFAULT_EMBEDDER
+from lastspoke.recall.reranker import RerankerLike, read_reranker
 from lastspoke.state.shape import Shape
 from lastspoke.store import owners, work
 from lastspoke.store.address import open_dialect
@@ -58,7 +60,8 @@ class Memory:
     `daily_calls` are saved for the namespace: None leaves one as it is, and False turns it off.
     `redact` changes text before it is stored.
 
-    `embedder=None` recalls by keyword alone. `count_tokens` replaces the built-in estimate. With
+    `embedder` is a hub name, a folder, "openai:NAME" or a function; None recalls by keyword alone.
+    `reranker` reorders the best hits. `count_tokens` replaces the built-in estimate. With
     `background=False`, derived work runs only in `flush`. With `migrate=False`, an outdated schema
     is an error. `schema` and `pool_size` are for PostgreSQL; `timeout` bounds each wait for the
     database. `cache_bytes` bounds the search indexes held in memory.
@@ -70,7 +73,8 @@ class Memory:
         *,
         namespace: str = "default",
         model: ModelLike | None = None,
-        embedder: str | None = DEFAULT_EMBEDDER,
+        embedder: EmbedderLike | None = DEFAULT_EMBEDDER,
+        reranker: RerankerLike | None = None,
         profile: Profile | Literal[False] | None = None,
         reflection: Reflection | Literal[False] | None = None,
         retain: timedelta | Literal[False] | None = None,
@@ -86,8 +90,6 @@ class Memory:
         cache_bytes: int = DEFAULT_CACHE_BYTES,
     ) -> None:
         limits = Limits() if limits is None else check_type(limits, Limits, "limits")
-        if embedder not in (DEFAULT_EMBEDDER, None):
-            raise InvalidInput(f"embedder must be {DEFAULT_EMBEDDER!r}, or None for keywords only.")
         if count_tokens is not None and not callable(count_tokens):
             raise InvalidInput("count_tokens must be a function from text to a number of tokens.")
         check_type(migrate, bool, "migrate")
@@ -100,7 +102,8 @@ class Memory:
         self._engine = Engine(
             Database(dialect, migrate=migrate),
             None if model is None else read_model(model),
-            default_embedder if embedder else None,
+            None if embedder is None else read_embedder(embedder),
+            None if reranker is None else read_reranker(reranker),
             count_tokens,
             Redactor(redact),
             limits,

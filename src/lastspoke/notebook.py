@@ -1,7 +1,9 @@
 """Notes and recall, which a user and a notebook both have."""
 
 from dataclasses import replace
+from datetime import date
 from functools import partial
+from typing import Literal
 
 from lastspoke.engine import forgetting
 from lastspoke.engine.engine import Engine
@@ -10,7 +12,9 @@ from lastspoke.learning import notes as note_rules
 from lastspoke.limits import check_count, check_id, check_size, check_type
 from lastspoke.messages import codec
 from lastspoke.messages.note import Note
+from lastspoke.messages.parts import Json
 from lastspoke.operation import stop_if_cancelled
+from lastspoke.recall.filters import Filters
 from lastspoke.recall.hit import Hit, to_hit
 from lastspoke.recall.query import Query
 from lastspoke.store import notes, owners, work
@@ -74,12 +78,27 @@ class NoteKeeper:
                     forgetting.strike_from_reflection(tx, each)
         return self._engine.forget(self._key, partial(forgetting.forget_note, id=id))
 
-    def recall(self, query: str, *, limit: int = 10) -> list[Hit]:
-        """The messages and current notes that best match, best first, however weak the match."""
+    def recall(
+        self,
+        query: str,
+        *,
+        limit: int = 10,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        conversation: str | None = None,
+        role: Literal["user", "assistant"] | None = None,
+        metadata: Json | None = None,
+    ) -> list[Hit]:
+        """The messages and current notes that best match, best first, however weak the match.
+
+        `since` is inclusive and `until` is not. `conversation`, `role` and `metadata`, which is
+        the message's or else its conversation's, leave notes out.
+        """
         asked, limit = Query.read(check_type(query, str, "query")), check_count(limit, "limit")
+        filters = Filters.read(since, until, conversation, role, metadata, self._engine.limits)
         if not limit or not query.strip():
             return []
-        found = self._engine.searcher.search(self._key, asked, limit)
+        found = self._engine.searcher.search(self._key, asked, limit, filters=filters)
         self._engine.worker.start()
         return [to_hit(asked, each) for each in found]
 

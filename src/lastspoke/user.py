@@ -164,7 +164,7 @@ class User(NoteKeeper):
             with self._engine.write(self._key.namespace) as tx:
                 ids = merging.merge(tx, self._key, guest, wait)
                 stop_if_cancelled()
-            self._engine.searcher.drop(guest)
+            self._engine.searcher.indexes.drop(guest)
             self._engine.worker.wake()
             return ids
 

@@ -18,7 +18,9 @@ from lastspoke.limits import Limits
 from lastspoke.memory import DEFAULT_CACHE_BYTES, DEFAULT_URL, Memory
 from lastspoke.models.choice import ModelLike
 from lastspoke.models.model import Model
-from lastspoke.recall.embedder import DEFAULT_EMBEDDER
+from lastspoke.recall.embedders.choice import EmbedderLike
+from lastspoke.recall.embedders.files import DEFAULT_EMBEDDER
+from lastspoke.recall.reranker import RerankerLike
 from lastspoke.transcripts.opening import File
 from lastspoke.transcripts.options import Format
 from lastspoke.transfer.exporting import ExportFormat
@@ -34,7 +36,8 @@ class AsyncMemory:
         *,
         namespace: str = "default",
         model: ModelLike | None = None,
-        embedder: str | None = DEFAULT_EMBEDDER,
+        embedder: EmbedderLike | None = DEFAULT_EMBEDDER,
+        reranker: RerankerLike | None = None,
         profile: Profile | Literal[False] | None = None,
         reflection: Reflection | Literal[False] | None = None,
         retain: timedelta | Literal[False] | None = None,
@@ -54,6 +57,7 @@ class AsyncMemory:
             namespace=namespace,
             model=model,
             embedder=embedder,
+            reranker=reranker,
             profile=profile,
             reflection=reflection,
             retain=retain,

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable
+from datetime import date
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from lastspoke.aio.bridge import drive, in_thread
 from lastspoke.aio.conversation import AsyncConversation
 from lastspoke.engine.states import StateVersion
 from lastspoke.learning.profile import ProfileVersion
 from lastspoke.messages.note import Note
+from lastspoke.messages.parts import Json
 from lastspoke.notebook import Notebook, NoteKeeper
 from lastspoke.recall.hit import Hit
 from lastspoke.transfer.exporting import ExportFormat
@@ -32,8 +34,27 @@ class AsyncNoteKeeper:
     async def forget_note(self, id: str) -> bool:
         return await in_thread(self._keeper.forget_note, id)
 
-    async def recall(self, query: str, *, limit: int = 10) -> list[Hit]:
-        return await in_thread(self._keeper.recall, query, limit=limit)
+    async def recall(
+        self,
+        query: str,
+        *,
+        limit: int = 10,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        conversation: str | None = None,
+        role: Literal["user", "assistant"] | None = None,
+        metadata: Json | None = None,
+    ) -> list[Hit]:
+        return await in_thread(
+            self._keeper.recall,
+            query,
+            limit=limit,
+            since=since,
+            until=until,
+            conversation=conversation,
+            role=role,
+            metadata=metadata,
+        )
 
 
 class AsyncNotebook(AsyncNoteKeeper):

@@ -9,6 +9,7 @@ from lastspoke import __version__
 from lastspoke.cli import (
     chat,
     checking,
+    indexing,
     keys,
     mcp,
     operating,
@@ -21,6 +22,7 @@ from lastspoke.cli import demo as demo_steps
 from lastspoke.cli.options import Target
 from lastspoke.cli.output import say
 from lastspoke.memory import DEFAULT_URL
+from lastspoke.recall.embedders.files import DEFAULT_EMBEDDER
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -46,6 +48,18 @@ def options(
             envvar="LASTSPOKE_NAMESPACE", metavar="NAME", help="Whose data, if not the default's."
         ),
     ] = None,
+    embedder: Annotated[
+        str,
+        typer.Option(
+            envvar="LASTSPOKE_EMBEDDER",
+            metavar="MODEL",
+            help="A hub name, a folder or openai:NAME.",
+        ),
+    ] = DEFAULT_EMBEDDER,
+    reranker: Annotated[
+        str | None,
+        typer.Option(envvar="LASTSPOKE_RERANKER", metavar="MODEL", help="A hub name or a folder."),
+    ] = None,
     version: Annotated[
         bool,
         typer.Option(
@@ -54,7 +68,7 @@ def options(
     ] = False,
 ) -> None:
     """Memory and conversation state for text and voice agents."""
-    ctx.obj = Target(db, namespace)
+    ctx.obj = Target(db, namespace, embedder, reranker)
 
 
 @app.command()
@@ -77,7 +91,8 @@ for command in (
     *(reading.users, reading.conversations, reading.show, reading.recall, reading.context),
     *(remembering.profile, remembering.notes, remembering.forget),
     *(operating.worker, operating.status, operating.retry),
-    *(operating.migrate, operating.backup, checking.check, operating.download),
+    *(operating.migrate, operating.backup, checking.check),
+    *(indexing.reindex, indexing.download),
 ):
     app.command()(command)
 app.command()(transferring.export)

@@ -2,21 +2,18 @@
 
 import sys
 from contextlib import redirect_stdout
-from typing import Annotated
 
 import typer
 
 from lastspoke.cli.loading import load_memory
-from lastspoke.cli.options import KeywordsOnly, Target, UserId
+from lastspoke.cli.options import App, KeywordsOnly, Target, UserId
 from lastspoke.errors import InvalidInput
 
 
 def mcp(
     ctx: typer.Context,
     user: UserId,
-    app: Annotated[
-        str | None, typer.Option(metavar="MODULE:NAME", help="Your own Memory, in place of --db.")
-    ] = None,
+    app: App = None,
     keywords_only: KeywordsOnly = False,
 ) -> None:
     """Offer one user's memory to an MCP client, over standard input and output."""

@@ -10,11 +10,10 @@ from typing import Annotated
 import typer
 
 from lastspoke.cli.loading import load_memory
-from lastspoke.cli.options import AsJson, KeywordsOnly, Target
+from lastspoke.cli.options import App, AsJson, KeywordsOnly, Target
 from lastspoke.cli.output import log_to_terminal, print_json, print_table, say
 from lastspoke.errors import InvalidInput
 from lastspoke.memory import Memory
-from lastspoke.recall import embedder
 
 _POLL = 1.0  # no write of its own wakes a worker process
 _GRACE = 10
@@ -28,10 +27,7 @@ def worker(
             envvar="LASTSPOKE_MODEL", metavar="PROVIDER:NAME", help="The model that learns."
         ),
     ] = None,
-    app: Annotated[
-        str | None,
-        typer.Option(metavar="MODULE:NAME", help="Use the application's own Memory instead."),
-    ] = None,
+    app: App = None,
     daily_calls: Annotated[
         int | None,
         typer.Option(metavar="N", help="Save this cap on the namespace's daily model calls."),
@@ -127,12 +123,3 @@ def backup(
     with ctx.obj.existing() as memory:
         memory._engine.database.back_up(file)
     say(f"Wrote {file} ({file.stat().st_size:,} bytes).")
-
-
-def download(
-    force: Annotated[
-        bool, typer.Option("--force", help="Fetch it again, to mend a damaged copy.")
-    ] = False,
-) -> None:
-    """Fetch the embedder (23 MB) now, such as while building an image."""
-    say(f"The embedder is in {embedder.download(force=force)}")

@@ -6,12 +6,15 @@ from typing import Annotated, Any
 import typer
 
 from lastspoke.memory import Memory
-from lastspoke.recall.embedder import DEFAULT_EMBEDDER
+from lastspoke.recall.embedders.files import DEFAULT_EMBEDDER
 
 UserId = Annotated[str, typer.Option("--user", "-u", metavar="ID", help="The user's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Limit = Annotated[int | None, typer.Option(metavar="N", help="Show at most this many.")]
 After = Annotated[str | None, typer.Option(metavar="ID", help="Start after this id.")]
+App = Annotated[
+    str | None, typer.Option(metavar="MODULE:NAME", help="Your own Memory, in place of --db.")
+]
 KeywordsOnly = Annotated[bool, typer.Option("--keywords-only", help="Do not use the embedder.")]
 
 
@@ -19,12 +22,15 @@ KeywordsOnly = Annotated[bool, typer.Option("--keywords-only", help="Do not use 
 class Target:
     url: str
     namespace: str | None
+    embedder: str = DEFAULT_EMBEDDER
+    reranker: str | None = None
 
     def open(self, *, keywords_only: bool = True, **options: Any) -> Memory:
         return Memory(
             self.url,
             namespace="default" if self.namespace is None else self.namespace,
-            embedder=None if keywords_only else DEFAULT_EMBEDDER,
+            embedder=None if keywords_only else self.embedder,
+            reranker=None if keywords_only else self.reranker,
             **{"background": False, **options},
         )
 

@@ -7,6 +7,7 @@ from datetime import date, datetime, timedelta
 
 from rich import box
 from rich.console import Console
+from rich.progress import Progress
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -37,6 +38,11 @@ def _console() -> Console:
 
 def say(text: str, style: str = "") -> None:
     _console().print(Text(printable(text), style=style), soft_wrap=True)
+
+
+def progress() -> Progress:
+    console = Console(stderr=True)
+    return Progress(console=console, transient=True, disable=not console.is_terminal)
 
 
 def print_json(value: object) -> None:

@@ -1,8 +1,10 @@
 """The commands that look at conversations."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from enum import StrEnum
-from typing import Annotated
+from json import loads
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,6 +15,7 @@ from lastspoke.context.piece import source_of
 from lastspoke.conversation import Conversation
 from lastspoke.errors import InvalidInput
 from lastspoke.memory import Memory
+from lastspoke.messages.parts import Json
 from lastspoke.recall.hit import Hit
 
 
@@ -89,16 +92,35 @@ def recall(
     query: Annotated[str, typer.Argument(help="What to look for.")],
     user: UserId,
     limit: Annotated[int, typer.Option(metavar="N", help="Show at most this many.")] = 10,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="From then on.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Before then.")] = None,
+    conversation: Annotated[
+        str | None, typer.Option("--conversation", "-c", metavar="ID", help="Only in this one.")
+    ] = None,
+    role: Annotated[
+        Literal["user", "assistant"] | None, typer.Option(help="Only what this side said.")
+    ] = None,
+    metadata: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Only with these values in the metadata.")
+    ] = None,
     keywords_only: KeywordsOnly = False,
     json: AsJson = False,
 ) -> None:
     """Search a user's past messages and notes."""
     with ctx.obj.existing(keywords_only=keywords_only) as memory:
-        hits = memory.user(user).recall(query, limit=limit)
+        hits = memory.user(user).recall(
+            query,
+            limit=limit,
+            since=since,
+            until=until,
+            conversation=conversation,
+            role=role,
+            metadata=None if metadata is None else _read_metadata(metadata),
+        )
     if json:
         print_json(list(map(_hit_json, hits)))
         return
-    rows = [(f"{hit.score:.2f}", *_source(hit), hit.text, hit.why) for hit in hits]
+    rows = [(f"{hit.score:.2f}", *_source(hit), hit.passage, hit.why) for hit in hits]
     print_table(("score", "source", "date", "speaker", "text", "why"), rows, empty="Nothing found.")
 
 
@@ -142,9 +164,23 @@ def _existing(memory: Memory, user: str, id: str) -> Conversation:
     return chat
 
 
+def _read_metadata(text: str) -> Json:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := loads(text), dict):
+            return value
+    raise InvalidInput("""--metadata must be a JSON object, such as '{"channel": "phone"}'.""")
+
+
 def _hit_json(hit: Hit) -> dict[str, object]:
     message, note = hit.message and message_json(hit.message), hit.note and asdict(hit.note)
-    return {"text": hit.text, "score": hit.score, "why": hit.why, "message": message, "note": note}
+    return {
+        "text": hit.text,
+        "passage": hit.passage,
+        "score": hit.score,
+        "why": hit.why,
+        "message": message,
+        "note": note,
+    }
 
 
 def _source(hit: Hit) -> tuple[object, ...]:

@@ -10,7 +10,7 @@ import typer
 
 from lastspoke.agent.agent import Agent
 from lastspoke.cli.loading import load_agent, load_memory
-from lastspoke.cli.options import KeywordsOnly, Target
+from lastspoke.cli.options import App, KeywordsOnly, Target
 from lastspoke.cli.output import log_to_terminal, say
 from lastspoke.engine import credentials
 from lastspoke.errors import InvalidInput
@@ -45,9 +45,7 @@ def serve(
     agent: Annotated[
         str | None, typer.Option(metavar="MODULE:NAME", help="Your own Agent, to answer instead.")
     ] = None,
-    app: Annotated[
-        str | None, typer.Option(metavar="MODULE:NAME", help="Your own Memory, in place of --db.")
-    ] = None,
+    app: App = None,
     upstream: Annotated[
         str | None,
         typer.Option(

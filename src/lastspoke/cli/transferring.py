@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Annotated, get_args
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from lastspoke.cli.options import AsJson, Target
-from lastspoke.cli.output import print_json, say
+from lastspoke.cli.output import print_json, progress, say
 from lastspoke.errors import InvalidInput, NotFound, StorageError
 from lastspoke.memory import Memory
 from lastspoke.messages.terminal import printable
@@ -90,7 +88,7 @@ def import_(
         options = Options(engine.limits, format, columns, roles, day_first, encoding)
         importer = Importer(engine, memory._namespace, user, learn=learn, dry_run=dry_run)
         try:
-            with _progress() as bar:
+            with progress() as bar:
                 task = bar.add_task("Importing", total=len(sources))
                 report = importer.run(
                     sources,
@@ -170,11 +168,6 @@ def _for_dry_run(target: Target) -> Memory:
         _warn("The database is not set up yet, so this counts as if it were empty.")
         return Target(":memory:", target.namespace).open()
     return memory
-
-
-def _progress() -> Progress:
-    console = Console(stderr=True)
-    return Progress(console=console, transient=True, disable=not console.is_terminal)
 
 
 def _warn(text: str) -> None:

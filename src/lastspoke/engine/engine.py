@@ -21,7 +21,8 @@ from lastspoke.limits import Limits
 from lastspoke.messages.tokens import Counter, estimate_tokens
 from lastspoke.models.model import Model
 from lastspoke.operation import Operation, stop_if_cancelled
-from lastspoke.recall.embedder import Embedder
+from lastspoke.recall.embedders.embedder import Embedder
+from lastspoke.recall.reranker import Reranker
 from lastspoke.recall.search import Searcher
 from lastspoke.store import owners
 from lastspoke.store.database import Database
@@ -35,6 +36,7 @@ class Engine:
         database: Database,
         model: Model | None,
         embedder: Embedder | None,
+        reranker: Reranker | None,
         count_tokens: Counter | None,
         redact: Redactor,
         limits: Limits,
@@ -44,7 +46,8 @@ class Engine:
     ) -> None:
         self.database, self.model, self.redact, self.limits = database, model, redact, limits
         self.count = _checked(count_tokens) if count_tokens else estimate_tokens
-        self.searcher = Searcher(database, embedder, cache_bytes)
+        self.embedder = embedder
+        self.searcher = Searcher(database, embedder, reranker, cache_bytes)
         self.tails = Tails(database, cache_bytes // 4)
         self.leases = LeaseKeeper(database)
         self.namespaces = Namespaces(database)
@@ -77,7 +80,7 @@ class Engine:
             stop_if_cancelled()
             if found := bool(owner and erase(tx, owner.id)):
                 self.database.mark_for_wiping(tx)
-        self.searcher.drop(key)
+        self.searcher.indexes.drop(key)
         if owner:
             self.tails.drop(owner.id)
         self.database.wipe()  # also if nothing was found, as this may be a retry

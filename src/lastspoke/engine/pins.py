@@ -80,15 +80,18 @@ class Pins:
 
 def _pack(found: Found) -> list[float]:
     """Small, as every turn keeps up to 25. Their order stands in for the score."""
-    _, similarity, speaker, date, beside_match = found.signals
-    flags = speaker + 2 * date + 4 * beside_match
+    _, similarity, speaker, date, beside_match, passage, newer, reranked = found.signals
+    flags = speaker + 2 * date + 4 * beside_match + 8 * newer + 16 * reranked
+    flags += 0 if passage is None else 32 * (passage + 1)
     return [*found.place, flags, *(() if similarity is None else [round(similarity, 2)])]
 
 
 def _unpack(
-    conversation: int, seq: int, flags: int, similarity: float | None = None, *newer: object
+    conversation: int, seq: int, flags: int, similarity: float | None = None, *later: object
 ) -> tuple[Place, Signals]:
-    signals = Signals(0, similarity, bool(flags & 1), bool(flags & 2), bool(flags & 4))
+    speaker, date, beside_match, newer, reranked = (bool(flags >> bit & 1) for bit in range(5))
+    passage = (flags >> 5) - 1 if flags >> 5 else None
+    signals = Signals(0, similarity, speaker, date, beside_match, passage, newer, reranked)
     return Place(conversation, seq), signals
 
 

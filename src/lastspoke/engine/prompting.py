@@ -224,7 +224,9 @@ def _finish(layout: Layout, query: Query, quotes: list[Quote], options: Options)
     notes = []
     if query.text.strip() and not quotes and options.recall is None:
         reason = (
-            "nothing outside the window is relevant" if query.words else "nothing to search for"
+            "nothing to search for"
+            if query.is_small_talk
+            else "nothing outside the window is relevant"
         )
         notes.append(Piece("recall", say("user", ""), 0, "lastspoke", reason))
     return layout.finish(quotes, notes, in_system=options.recall_in_system)

@@ -11,7 +11,9 @@ from lastspoke.engine.scope import Scope
 from lastspoke.messages import blocks
 from lastspoke.messages.message import Place
 from lastspoke.messages.note import Note
-from lastspoke.recall.hit import Found, Hit, Signals, passage, why
+from lastspoke.recall.filters import Filters
+from lastspoke.recall.hit import Found, Hit, Signals, why
+from lastspoke.recall.passages import PASSAGE_CHARS, passage
 from lastspoke.recall.query import Query
 from lastspoke.store import owners
 from lastspoke.store.owners import OwnerKey
@@ -31,13 +33,11 @@ def search(
     shown: Collection[Place],
     end: Place | None,
 ) -> Recalled:
-    if not query.words:
+    if query.is_small_talk:
         return {}
-    searcher = scope.engine.searcher
+    searcher, unseen = scope.engine.searcher, Filters(excluding=shown, and_after=end)
     found = {
-        OWN: searcher.search(
-            scope.user, query, _MOST_RECALLED, relevant_only=True, excluding=shown, and_after=end
-        )
+        OWN: searcher.search(scope.user, query, _MOST_RECALLED, filters=unseen, relevant_only=True)
     }
     for name in notebooks:
         key = _notebook(scope, name)
@@ -90,7 +90,7 @@ def as_block(hits: Sequence[Hit]) -> str:
 
 def _quote_given(query: Query, given: Hit | str, number: int) -> Quote:
     if isinstance(given, Hit):
-        text = passage(query, given.text)
+        text = _passage_of(query, given)
         if given.note:
             return quote_note(given.note, text, given.why)
         if given.message and given.message.created_at:
@@ -99,8 +99,14 @@ def _quote_given(query: Query, given: Hit | str, number: int) -> Quote:
     return Quote(line, math.inf, f"application {number}", "passed as recall")
 
 
+def _passage_of(query: Query, hit: Hit) -> str:
+    """Its own, unless the application has changed the hit's text."""
+    is_own = hit.passage and hit.passage.strip("… ") in hit.text
+    return hit.passage if is_own and len(hit.text) > PASSAGE_CHARS else passage(query, hit.text)
+
+
 def _quote(query: Query, found: Found, notebook: str) -> Quote:
-    text, reason = passage(query, found.text), Later(lambda: why(query, found.text, found.signals))
+    text, reason = found.passage(query), Later(lambda: why(query, found.text, found.signals))
     if isinstance(found.item, Note):
         return quote_note(found.item, text, reason, notebook)
     return quote(found.item.message, text, reason, found.item.said_at)

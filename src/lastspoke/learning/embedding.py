@@ -1,12 +1,16 @@
 """The job that gives new messages and notes their vectors."""
 
 from collections.abc import Callable
+from itertools import islice
 
+from lastspoke.messages.message import Record
 from lastspoke.messages.note import Note
-from lastspoke.recall.embedder import Embedder
-from lastspoke.recall.search import look_up
-from lastspoke.store import entries, work
+from lastspoke.recall import passages
+from lastspoke.recall.embedders.embedder import Embedded, Embedder
+from lastspoke.recall.texts import look_up
+from lastspoke.store import vectors, work
 from lastspoke.store.database import Database
+from lastspoke.store.vectors import Made
 from lastspoke.store.work import Job, Remit
 
 _BATCH = 32
@@ -29,23 +33,41 @@ class Embedding:
 
     def run(self, job: Job, still_wanted: Callable[[], bool]) -> None:
         owner, producer = job.key.owner, self._embedder.producer
-        with self._database.read() as tx:
-            pending = entries.unembedded(tx, owner, producer, _BATCH)
-            items = look_up(tx, owner, pending.values())
-
-        vectors = {}
-        for entry, place in pending.items():
-            if not still_wanted():
-                break
-            text, item = items[place]
-            if not isinstance(item, Note):
-                text = f"{item.message.name or item.message.role}: {text}"
-            vectors[entry] = self._embedder.embed(text)
-
+        made = embed_next(self._database, self._embedder, owner, still_wanted)
         with self._database.write() as tx:
             if work.still_held(tx, job):
-                entries.insert_vectors(tx, owner, producer, vectors)
-                if not entries.unembedded(tx, owner, producer, 1):
+                vectors.insert(tx, owner, producer, made)
+                if not vectors.unembedded(tx, owner, producer, 1):
                     work.finish(tx, job)
                     return
             work.requeue(tx, job)
+
+
+def embed_next(
+    database: Database, embedder: Embedder, owner: int, still_wanted: Callable[[], bool]
+) -> list[Made]:
+    """The owner's first few entries that have no vectors, or as many of them as were wanted."""
+    from lastspoke.recall import tokens
+
+    with database.read() as tx:
+        pending = vectors.unembedded(tx, owner, embedder.producer, max(_BATCH, embedder.batch))
+        items = look_up(tx, owner, pending.values())
+    texts = {entry: _passages(*items[place]) for entry, place in pending.items()}
+
+    waiting = (text for each in texts.values() for text in each)
+    embedded: list[Embedded] = []
+    while (batch := list(islice(waiting, embedder.batch))) and still_wanted():
+        embedded += embedder.embed_passages(batch)
+
+    made, results = [], iter(embedded)
+    for entry, wanted in texts.items():
+        if len(its := list(islice(results, len(wanted)))) < len(wanted):
+            break
+        later = b"".join(each.vector for each in its[1:]) or None
+        made.append(Made(entry, its[0].vector, later, tokens.pack([each.tokens for each in its])))
+    return made
+
+
+def _passages(text: str, item: Record | Note) -> list[str]:
+    speaker = "" if isinstance(item, Note) else f"{item.message.name or item.message.role}: "
+    return [speaker + text[span] for span in passages.split(text)]

@@ -46,7 +46,7 @@ class FunctionModel(Model):
         try:
             text: object = self._function(_prompt(context))
             if inspect.isawaitable(text):
-                text = _wait_for(asyncio.wait_for(text, self.timeout))
+                text = wait_for(asyncio.wait_for(text, self.timeout))
         except Exception as error:
             raise model_error(repr(self), error) from error
         if not isinstance(text, str | None):
@@ -121,7 +121,7 @@ def _prompt(context: Context) -> str:
     return "\n\n".join(message.text for message in context.messages)
 
 
-def _wait_for(coroutine: Any) -> object:
+def wait_for(coroutine: Any) -> object:
     """On the application's own loop if it has one, since its clients belong to that loop."""
     loop = event_loop.get()
     if loop and loop.is_running():

@@ -1,4 +1,4 @@
-"""Finds the days, months and years that a query names."""
+"""Finds the days, months and years that a text names, outright or as in "last week"."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -26,6 +26,19 @@ _PATTERNS = [
     )
 ]
 
+_WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+_DAYS_IN = {"day": 1, "night": 1, "week": 7, "weekend": 7, "month": 30, "year": 365}
+_COUNTS = "one two three four five six seven eight nine ten".split()  # noqa: SIM905
+_COUNT = {"a": 1, "couple of": 2, "few": 3} | {word: n for n, word in enumerate(_COUNTS, 1)}
+_STEPS = {"yesterday": -1, "last": -1, "on": -1, "today": 0, "this": 0, "tomorrow": 1, "next": 1}
+_RELATIVE = re.compile(  # on lower case, which is several times as fast
+    r"\b(?:(yesterday|today|tomorrow)"
+    r"|(last|this|next) (night|morning|weekend|week|month|year)"
+    rf"|(last|on|next) ({'|'.join(_WEEKDAYS)})"
+    rf"|(\d{{1,2}}|{'|'.join(_COUNT)}) (day|week|month|year)s? ago)\b",
+    re.ASCII,
+)
+
 
 class NamedDate(NamedTuple):
     year: int | None
@@ -45,6 +58,45 @@ class NamedDate(NamedTuple):
                     yield start, start.replace(year=year + 1)
             except (ValueError, OverflowError):
                 continue  # such as 30 February
+
+
+class Relative(NamedTuple):
+    """So many of a unit from now. The unit may be a weekday."""
+
+    steps: int
+    unit: str
+
+    @property
+    def days(self) -> int:
+        """Roughly, where the day of the week is not known."""
+        return self.steps * _DAYS_IN.get(self.unit, 4)
+
+    def span(self, now: datetime) -> tuple[datetime, datetime]:
+        today = now.replace(hour=0, minute=0, second=0, microsecond=0)
+        if self.unit in ("month", "year"):
+            year, month = divmod(today.year * 12 + today.month - 1 + self.steps, 12)
+            whole_year = NamedDate(today.year + self.steps, None, None)
+            named = whole_year if self.unit == "year" else NamedDate(year, month + 1, None)
+            return next(named.spans(()))
+        if self.unit in _WEEKDAYS:
+            apart = self.steps * (_WEEKDAYS.index(self.unit) - today.weekday()) % 7 or 7
+            first, days = self.steps * apart, 1
+        elif self.unit == "week":
+            first, days = 7 * self.steps - today.weekday(), 7
+        elif self.unit == "weekend":
+            first, days = 7 * self.steps - today.weekday() + 5, 2
+        else:
+            first, days = self.steps, 1
+        return today + timedelta(days=first), today + timedelta(days=first + days)
+
+
+def find_relative(text: str) -> Relative | None:
+    """The first, as later ones tend to be relative to it."""
+    if not (match := _RELATIVE.search(text.lower())):
+        return None
+    word, unit, *_ = *filter(None, match.groups()), "day"
+    steps = _STEPS[word] if word in _STEPS else -int(_COUNT.get(word, word))
+    return Relative(steps, "day" if unit == "morning" else unit)
 
 
 def find_dates(query: str) -> list[NamedDate]:

@@ -1,46 +1,99 @@
-"""What a query asks for: its terms, the dates that it names and whom it is about."""
+"""What a query asks for: its terms, what must match exactly, its dates and whom it is about."""
 
 import re
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple, TypeAlias
 
 from lastspoke.recall import terms
-from lastspoke.recall.dates import NamedDate, find_dates
+from lastspoke.recall.dates import NamedDate, find_dates, find_relative
+from lastspoke.recall.literals import Literal, find_literals
 
 Speaker: TypeAlias = tuple[str, str | None]  # a role and a name
+Span: TypeAlias = tuple[datetime, datetime]
 
 _MOST_CHARS = 4000
-_CHARS_BEFORE = 200
-_CONTINUES = re.compile(
-    r"\W*(?:(?:ok(?:ay)?|so|but)\W+)?(?:and|(?:what|how) about)\b", re.IGNORECASE
-)
-_ASKS = {"what", "when", "where", "which", "who", "whose", "why", "how"}
-_POINTS = {"it", "its", "that", "those", "they", "them", "their", "there", "one", "ones", "other"}
-_POINTS |= {"he", "him", "his", "she", "her", "else"}
 _FIRST_PERSON = {"i", "me", "my", "mine", "myself"}
 _ASSISTANT_SPOKE = re.compile(
-    r"\b(?:did you (?:say|tell|give|recommend|suggest|mention|advise|propose|offer)"
-    r"|you (?:said|told|gave|recommended|suggested|mentioned|advised|proposed|offered)"
+    r"\b(?:(?:did|had|have) you (?:say|tell|give|recommend|suggest|mention|advise|propose|offer)"
+    r"|you(?:'ve|'d| have| had)? (?:said|told|gave|recommended|suggested|mentioned|advised"
+    r"|proposed|offered)"
     r"|your (?:advice|recommendation|suggestion)s?)\b",
     re.IGNORECASE,
 )
+_ASKS_WHEN = re.compile(
+    r"\b(?:when|how long|what (?:date|day|month|year)|how many (?:days|weeks|months|years))\b",
+    re.IGNORECASE,
+)
+# "I ran yesterday" tells of a day. Only a text such as "what did I say yesterday" asks about one.
+_LOOKS_BACK = re.compile(
+    r"\?|\b(?:what|which|who|where|remind|remember|said|told|mentioned|talked|discussed|asked)\b",
+    re.IGNORECASE,
+)
+_ASKS_BACK = re.compile(r"\b(?:what|which|who|where|when) \w+ (?:i|we|my|you)\b", re.IGNORECASE)
+_PAST = re.compile(r"\b(?:did|was|were|had|said|told|\w{3,}ed)\b", re.IGNORECASE)
+
+_CHARS_BEFORE = 200
+_CONTINUES = re.compile(r"\W*(?:(?:ok|okay|so|but)\W+)?(?:and|(?:what|how) about)\b", re.IGNORECASE)
+_ASKS = {"what", "when", "where", "which", "who", "whose", "why", "how"}
+_POINTS = {"it", "its", "that", "those", "they", "them", "their", "there", "one", "ones", "other"}
+_POINTS |= {"he", "him", "his", "she", "her", "else"}
+
+# Unlike stop words these are searched for, but an input with nothing else asks for no memory.
+_PLEASANT = """
+    absolutely afternoon agree agreed ahead amazing anyway appreciate appreciated awesome bit
+    brilliant care certainly continue cool correct course day definitely done evening exactly
+    excellent fair fantastic fine get go goes going good goodnight got gotcha great greetings hang
+    hear help helpful helps hold huh indeed interesting keep know later let lot lovely make makes
+    many maybe mhm mind minute moment morning much nah never nice night nothing one pardon perfect
+    problem repeat right say sec second see sense soon sorry sound sounds still super take talk
+    think today true understand understood wait weekend welcome well wonderful works worries yup
+"""
+_PLEASANTRIES = frozenset(_PLEASANT.split())
 
 
 class Query(NamedTuple):
-    text: str
+    text: str  # with what was said before it, if it is a follow-up
+    own: str  # without
     words: dict[int, str]  # by term, in the query's order
+    literals: list[Literal]
     dates: list[NamedDate]
 
     @classmethod
     def read(cls, text: str, *, said_before: Sequence[str] = ()) -> "Query":
-        if said_before and _is_follow_up(text):
-            text = " ".join([*(each[:_CHARS_BEFORE] for each in said_before[-2:]), text])
         if len(text) > _MOST_CHARS:  # a question about a pasted text comes before it or after it
             text = f"{text[: _MOST_CHARS // 2]} {text[-_MOST_CHARS // 2 :]}"
+        own = text
+        if said_before and _is_follow_up(own):
+            text = " ".join([*(each[:_CHARS_BEFORE] for each in said_before[-2:]), own])
         content = terms.content_words(text)
-        return cls(
-            text, dict(zip(terms.hash_words(content), content, strict=True)), find_dates(text)
-        )
+        words = dict(zip(terms.hash_words(content), content, strict=True))
+        return cls(text, own, words, find_literals(own), find_dates(own))
+
+    @property
+    def is_small_talk(self) -> bool:
+        asks_back = _ASKS_BACK.search(self.own) or self.relative_span()
+        return _PLEASANTRIES.issuperset(self.words.values()) and not (self.words and asks_back)
+
+    @property
+    def asks_when(self) -> bool:
+        return bool(_ASKS_WHEN.search(self.own))
+
+    def relative_span(self) -> Span | None:
+        """The time that it asks about, as in "last week", by the clock."""
+        relative = find_relative(self.own)
+        if not relative or relative.steps > 0:
+            return None
+        may_be_ahead = not relative.steps or f"on {relative.unit}" in self.own.lower()
+        if may_be_ahead and not _PAST.search(self.own):
+            return None
+        tells = len(self.words) > 3 or "i" in terms.words(self.own)
+        if tells and not _LOOKS_BACK.search(self.own):
+            return None
+        return relative.span(datetime.now(UTC))
+
+    def identifiers_in(self, text: str) -> list[str]:
+        return [each.text for each in self.literals if each.is_identifier and each.is_in(text)]
 
     def named_speakers(self, speakers: Iterable[Speaker]) -> set[Speaker]:
         """Who the query asks about, if that is just one person."""
@@ -60,7 +113,9 @@ class Query(NamedTuple):
 
 def _is_follow_up(text: str) -> bool:
     """A question too short to stand alone: "and the other one?", "when was that?", "why?"."""
-    if len(text) > _CHARS_BEFORE or len(terms.content_words(text)) > 2:
+    if len(text) > _CHARS_BEFORE or len(content := set(terms.content_words(text)) - {"one"}) > 2:
+        return False
+    if content and content <= _PLEASANTRIES:
         return False
     words = terms.words(text)
     asks = "?" in text or not _ASKS.isdisjoint(words[:2])

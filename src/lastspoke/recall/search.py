@@ -1,162 +1,163 @@
-"""Keeps recently used indexes in memory, level with the database, and searches them."""
+"""One search, from the query to the texts: a shortlist, a closer look, and the final order."""
 
-import threading
-from collections import OrderedDict
+import logging
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lastspoke.messages.message import Place, Record, speech
-from lastspoke.messages.note import Note
-from lastspoke.process import PerProcess
-from lastspoke.recall import terms
-from lastspoke.recall.embedder import Embedder
+from lastspoke.messages.message import Place
+from lastspoke.recall.cache import Indexes
+from lastspoke.recall.embedders.embedder import Asked, Embedder
+from lastspoke.recall.filters import Filters
 from lastspoke.recall.hit import Found, Signals
 from lastspoke.recall.query import Query
-from lastspoke.store import entries, log, notes, owners
+from lastspoke.recall.reranker import Reranker
+from lastspoke.recall.texts import look_up
+from lastspoke.store import vectors
 from lastspoke.store.database import Database
 from lastspoke.store.dialect import Transaction
-from lastspoke.store.entries import Entry
 from lastspoke.store.owners import OwnerKey
 
-if TYPE_CHECKING:  # this loads numpy, which a process that only writes never needs
-    from lastspoke.recall.index import Index
+if TYPE_CHECKING:  # these load numpy, which a process that only writes never needs
+    from lastspoke.recall.shortlist import Shortlist
+    from lastspoke.recall.signals import Measured
+
+_EXACT_IDENTIFIER, _EXACT_NAME = 20.0, 0.5
+_NEWER_IN_CONTEXT = 2  # its rank, as the budget may not reach the last
+_UNFILTERED = Filters()
+
+logger = logging.getLogger("lastspoke")
 
 
-@dataclass
-class _Slot:
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    index: "Index | None" = None
-    nbytes: int = 0
+class FirstPass(NamedTuple):
+    owner: int
+    asked: Asked | None
+    candidates: "Shortlist"
 
 
-class Searcher(PerProcess):
-    def __init__(self, database: Database, embedder: Embedder | None, cache_bytes: int) -> None:
-        self._database, self._embedder, self._cache_bytes = database, embedder, cache_bytes
-        super().__init__()
-
-    def _reset(self) -> None:
-        self._slots: OrderedDict[OwnerKey, _Slot] = OrderedDict()  # least recently used first
-        self._lock = threading.Lock()
-        self.nbytes = 0
+class Searcher:
+    def __init__(
+        self,
+        database: Database,
+        embedder: Embedder | None,
+        reranker: Reranker | None,
+        cache_bytes: int,
+    ) -> None:
+        self._database, self._embedder, self._reranker = database, embedder, reranker
+        self.indexes = Indexes(database, embedder, cache_bytes)
+        self._warned_of_size = False
 
     def search(
         self,
-        user: OwnerKey,
+        key: OwnerKey,
         query: Query,
         limit: int,
         *,
+        filters: Filters = _UNFILTERED,
         relevant_only: bool = False,
-        excluding: Collection[Place] = (),
-        and_after: Place | None = None,
     ) -> list[Found]:
-        """The best first. `and_after` also excludes the rest of that place's conversation."""
-        import numpy as np
-
-        from lastspoke.recall.index import place_key
+        """The best first."""
         from lastspoke.recall.ranking import rank
 
-        with self._lock:
-            slot = self._slots.setdefault(user, _Slot())
-            self._slots.move_to_end(user)
-        try:
-            with slot.lock:
-                owner = self._catch_up(slot, user)
-                if owner is None or (index := slot.index) is None:
-                    return []
-                places = index.place.values
-                allowed = index.alive.values & ~np.isin(places, [place_key(*p) for p in excluding])
-                if and_after:
-                    end = place_key(and_after.conversation + 1, 0)
-                    allowed &= (places <= place_key(*and_after)) | (places >= end)
-                vector = None
-                if (
-                    index.last_vector
-                    and allowed.any()
-                    and self._embedder
-                    and self._embedder.ready()
-                ):
-                    vector = self._embedder.embed(query.text)
-                ranked = rank(index, query, vector, allowed, limit, relevant_only=relevant_only)
-        finally:
-            self._account(user, slot)
-        return self.fetch(owner, ranked)
+        if not (first_pass := self.first_pass(key, query, limit, filters)):
+            return []
+        most = max(limit, self._reranker.candidates) if self._reranker else limit
+        with self._database.read() as tx:
+            candidates, measured = first_pass.candidates, self.second_pass(tx, first_pass)
+            best, newer = rank(candidates, measured, query, most, relevant_only=relevant_only)
+            signals = dict(best) | ({newer[0]: newer[1]} if newer else {})
+            found = _fetch(tx, first_pass.owner, signals)
+        latest = next((each for each in found if newer and each.place == newer[0]), None)
+        found = _exact_first(query, self._rerank(query, found))[:limit]
+        at = _NEWER_IN_CONTEXT if relevant_only else limit - 1
+        return _with_newer(found, latest, at)[:limit] if latest and limit > 1 else found
+
+    def first_pass(
+        self, key: OwnerKey, query: Query, limit: int, filters: Filters = _UNFILTERED
+    ) -> FirstPass | None:
+        import numpy as np
+
+        from lastspoke.recall.shortlist import SIZE, shortlist
+
+        slot = self.indexes.caught_up(key)
+        with slot.lock:
+            if (index := slot.index) is None or not (known := filters.known(index)).any():
+                return None
+        asked = self._embed(query, index.size)  # without the lock, as it may be slow
+        with slot.lock:
+            known = np.concatenate([known, np.zeros(len(index) - len(known), bool)])
+            best = partial(shortlist, index, query, asked, known)
+            wanted = filters.wanted(self._database, key, index, best, limit)
+            candidates = best(wanted, max(SIZE, limit))
+        return FirstPass(index.owner, asked, candidates) if candidates else None
+
+    def second_pass(self, tx: Transaction, first_pass: FirstPass) -> "Measured":
+        from lastspoke.recall.signals import measure
+
+        owner, asked, candidates = first_pass
+        tokens = {}
+        if self._embedder and asked and asked.tokens:
+            tokens = vectors.tokens(tx, owner, self._embedder.producer, candidates.entry.tolist())
+        return measure(candidates, asked, tokens)
 
     def fetch(
         self, owner: int, ranked: list[tuple[Place, Signals]], excluding: Collection[Place] = ()
     ) -> list[Found]:
-        """Text always comes from the database, so what was taken back is never shown."""
-        if not (places := [place for place, _ in ranked if place not in excluding]):
+        """What an earlier search found."""
+        if not (wanted := {place: each for place, each in ranked if place not in excluding}):
             return []
         with self._database.read() as tx:
-            items = look_up(tx, owner, places)
-        found = [Found(at, *items[at], signals) for at, signals in ranked if at in items]
-        return [each for each in found if each.text]
+            return _fetch(tx, owner, wanted)
 
-    def drop(self, owner: OwnerKey) -> None:
-        with self._lock:
-            if slot := self._slots.pop(owner, None):
-                self.nbytes -= slot.nbytes
+    def _embed(self, query: Query, size: int) -> Asked | None:
+        asked = self._embedder.embed_query(query.text) if self._embedder and size else None
+        if asked and len(asked.vector) != size:
+            if not self._warned_of_size:
+                logger.warning(
+                    "%r gives vectors of another length than those stored under its name, so "
+                    "recall uses keywords. Give it a new name, or run `lastspoke reindex --force`.",
+                    self._embedder,
+                )
+            self._warned_of_size = True
+            return None
+        return asked
 
-    def _catch_up(self, slot: _Slot, user: OwnerKey) -> int | None:
-        from lastspoke.recall.index import Index
-
-        index, slot.index = slot.index, None  # a failure halfway leaves nothing half loaded
-        with self._database.read() as tx:
-            owner = owners.find(tx, user)
-            if owner is None:
-                return None
-            if index is None or index.epoch != owner.epoch or index.last_entry > owner.last_entry:
-                index = Index(owner.epoch)
-            if index.last_entry < owner.last_entry:
-                new = entries.after(tx, owner.id, index.last_entry)
-                index.add_entries(_with_our_terms(tx, owner.id, new))
-            if self._embedder and index.last_vector < index.last_entry:
-                producer = self._embedder.producer
-                index.add_vectors(entries.vectors_after(tx, owner.id, producer, index.last_vector))
-        slot.index = index
-        return owner.id
-
-    def _account(self, user: OwnerKey, slot: _Slot) -> None:
-        """Evicts until the cache fits. The index in use stays, even if it alone is too large."""
-        index = slot.index
-        with self._lock:
-            if self._slots.get(user) is not slot:
-                return
-            nbytes = 0 if index is None else index.nbytes
-            self.nbytes += nbytes - slot.nbytes
-            slot.nbytes = nbytes
-            if index is None and not slot.lock.locked():
-                del self._slots[user]
-            while self.nbytes > self._cache_bytes and len(self._slots) > 1:
-                self.nbytes -= self._slots.popitem(last=False)[1].nbytes
+    def _rerank(self, query: Query, found: list[Found]) -> list[Found]:
+        """The scores stay where they are, so that they still fall from first to last."""
+        if not self._reranker or len(found) < 2:
+            return found
+        passages = [each.passage(query) for each in found[: self._reranker.candidates]]
+        order = self._reranker.order(query.text, passages)
+        reranked = [
+            _scored(found[at], found[rank].signals.score, reranked=True)
+            for rank, at in enumerate(order)
+        ]
+        return reranked + found[len(order) :]
 
 
-def look_up(
-    tx: Transaction, owner: int, places: Collection[Place]
-) -> dict[Place, tuple[str, Record | Note]]:
-    """The message or current note at each place that still has one, with its searchable text."""
-    noted = {place: entry for place in places if (entry := entries.note_entry(place))}
-    records = log.by_place(tx, owner, (place for place in places if place not in noted))
-    found = notes.by_entry(tx, owner, list(noted.values()))
-    return {
-        **{place: (speech(record.message), record) for place, record in records.items()},
-        **{place: (found[at].text, found[at]) for place, at in noted.items() if at in found},
-    }
+def _fetch(tx: Transaction, owner: int, ranked: dict[Place, Signals]) -> list[Found]:
+    """Text always comes from the database, so what was taken back is never shown."""
+    items = look_up(tx, owner, ranked)
+    found = [Found(at, *items[at], signals) for at, signals in ranked.items() if at in items]
+    return [each for each in found if each.text]
 
 
-def _with_our_terms(tx: Transaction, owner: int, new: list[Entry]) -> list[Entry]:
-    """Terms from another release or stemmer would not match a query's, so they are made again."""
-    producer = terms.producer()
-    foreign = [
-        entry.place for entry in new if entry.terms is not None and entry.terms_by != producer
-    ]
-    if not foreign:
-        return new
-    texts = {place: text for place, (text, _) in look_up(tx, owner, foreign).items()}
-    return [
-        entry._replace(terms=terms.pack_terms(texts[entry.place]))
-        if entry.terms is not None and entry.place in texts
-        else entry
-        for entry in new
-    ]
+def _exact_first(query: Query, found: list[Found]) -> list[Found]:
+    def lifted(each: Found) -> Found:
+        held = (literal for literal in query.literals if literal.is_in(each.text))
+        lift = sum(_EXACT_IDENTIFIER if literal.is_identifier else _EXACT_NAME for literal in held)
+        return _scored(each, round(each.signals.score + lift, 4)) if lift else each
+
+    return sorted(map(lifted, found), key=lambda each: -each.signals.score)
+
+
+def _with_newer(found: list[Found], latest: Found, at: int) -> list[Found]:
+    """A fact may have changed since the best match, so the last word on it ranks `at` or better."""
+    if at >= len(found) or any(each.place == latest.place for each in found[: at + 1]):
+        return found
+    rest = [each for each in found[at:] if each.place != latest.place]
+    return [*found[:at], _scored(latest, found[at].signals.score, newer=True), *rest]
+
+
+def _scored(found: Found, score: float, **flags: Any) -> Found:
+    return found._replace(signals=found.signals._replace(score=score, **flags))

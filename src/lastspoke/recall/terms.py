@@ -10,12 +10,19 @@ from functools import cache
 from sys import byteorder
 from typing import Any
 
+from lastspoke.recall.traits import pack_traits
+
 # Raise this when the same text would give other terms. Stored terms carry it.
-_VERSION = 1
+_VERSION = 2
+_OLDEST_COMPARABLE = 1  # later ones only add terms
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # Thai to Chinese
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # their vowel signs are not \w
 _WORD = re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[{_INDIC}])+)")
+_UNSPACED_LETTER = re.compile(f"[{_UNSPACED}]")
+_HAN = re.compile("[\u3400-\u9fff]")
+# Unicode does not take these apart into a letter and an accent.
+_PLAIN = str.maketrans(dict(zip("øłđðħ\u0131æœþ", [*"olddhi", "ae", "oe", "th"], strict=True)))
 _ACCENT = re.compile("[\u0300-\u036f]")
 _CONTRACTION = re.compile(r"\b\w{2,6}n['\u2019]t\b|(?<=\w)['\u2019](?:s|m|d|re|ve|ll)\b")
 
@@ -56,14 +63,39 @@ def producer() -> str:
     return f"{_VERSION}/{Stemmer.version()}"
 
 
+@cache
+def comparable_producers() -> frozenset[str]:
+    stemmer = producer().partition("/")[2]
+    return frozenset(f"{version}/{stemmer}" for version in range(_OLDEST_COMPARABLE, _VERSION + 1))
+
+
 def words(text: str) -> list[str]:
-    """Lower case, without accents. Scripts that use no spaces give overlapping pairs."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text)))
-    found = []
+    """Lower case, without accents.
+
+    Scripts that use no spaces give overlapping pairs, and each Chinese character, which is often a
+    word by itself.
+    """
+    if text.isascii():
+        return [word for _, word in _WORD.findall(_CONTRACTION.sub("", text.lower()))]
+    text = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text)))
+    found: list[str] = []
     for unspaced, word in _WORD.findall(_CONTRACTION.sub("", text.casefold())):
-        found += [word] if word else [unspaced[at : at + 2] for at in range(len(unspaced) - 1 or 1)]
+        if word:
+            found += dict.fromkeys([word, word.translate(_PLAIN)])
+        else:
+            found += (unspaced[at : at + 2] for at in range(len(unspaced) - 1 or 1))
+            found += _HAN.findall(unspaced) if len(unspaced) > 1 else ()
     return found
+
+
+def mostly_unspaced(text: str) -> bool:
+    if text.isascii():
+        return False
+    return 2 * len(_UNSPACED_LETTER.findall(text)) > sum(map(str.isalpha, text))
+
+
+def is_content(word: str) -> bool:
+    return word not in _STOP_WORDS
 
 
 def content_words(text: str) -> list[str]:
@@ -79,7 +111,15 @@ def terms(text: str) -> list[int]:
 
 
 def pack_terms(text: str) -> bytes:
-    """Little-endian 32-bit hashes, repeats included."""
+    """Little-endian 32-bit hashes, repeats included, and last the text's traits."""
+    return _with_traits(_pack(text), text)
+
+
+def _with_traits(hashes: bytes, text: str) -> bytes:
+    return hashes and hashes + pack_traits(text)
+
+
+def _pack(text: str) -> bytes:
     hashes = array("I", terms(text))
     if byteorder == "big":
         hashes.byteswap()
@@ -94,10 +134,10 @@ class Vocabulary(dict[bytes, bytes]):
 
     def pack_terms(self, text: str) -> bytes:
         pieces = text.encode(errors="surrogatepass").translate(_SEPARATE).split()
-        return b"".join(map(self.__getitem__, pieces))
+        return _with_traits(b"".join(map(self.__getitem__, pieces)), text)
 
     def __missing__(self, piece: bytes) -> bytes:
-        hashes = pack_terms(piece.decode(errors="surrogatepass"))
+        hashes = _pack(piece.decode(errors="surrogatepass"))
         if len(self) >= _MOST_REMEMBERED:
             self.clear()
         if len(piece) <= _LONGEST_REMEMBERED:

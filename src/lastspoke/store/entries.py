@@ -8,19 +8,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lastspoke.messages.message import Place
-from lastspoke.store.dialect import Transaction, first
+from lastspoke.store.dialect import Transaction
 
-_NOTES = 2**30  # above any conversation's number
+FIRST_NOTE = 2**30  # above any conversation's number
 _MOST_LOOKED_BACK = 200  # or a user whose talk is all folded would have it all read
 
 
 def note_place(entry: int) -> Place:
     """A note is ranked as a conversation of one message, so that it has no neighbours."""
-    return Place(_NOTES + entry, 0)
+    return Place(FIRST_NOTE + entry, 0)
 
 
 def note_entry(place: Place) -> int | None:
-    return place.conversation - _NOTES if place.conversation > _NOTES else None
+    return place.conversation - FIRST_NOTE if place.conversation > FIRST_NOTE else None
 
 
 class Entry(NamedTuple):
@@ -37,13 +37,13 @@ class Entry(NamedTuple):
 
     @property
     def place(self) -> Place:
-        return _place(self.number, self.conversation, self.seq)
+        return place_of(self.number, self.conversation, self.seq)
 
 
 _COLUMNS = ", ".join(Entry._fields)
 
 
-def _place(number: int, conversation: int | None, seq: int | None) -> Place:
+def place_of(number: int, conversation: int | None, seq: int | None) -> Place:
     return Place(conversation, seq) if conversation and seq else note_place(number)
 
 
@@ -66,9 +66,37 @@ def retire(tx: Transaction, owner: int, number: int) -> None:
     tx.run("DELETE FROM vectors WHERE owner = ? AND entry = ?", owner, number)
 
 
-def after(tx: Transaction, owner: int, number: int) -> list[Entry]:
-    sql = f"SELECT {_COLUMNS} FROM entries WHERE owner = ? AND number > ? ORDER BY number"
-    return list(map(Entry._make, tx.rows(sql, owner, number)))
+class Loaded(NamedTuple):
+    """Entries as an index takes them: a sequence for each field, as there can be very many."""
+
+    number: Sequence[int]
+    replaces: Sequence[int | None]
+    place: Sequence[int]  # see `place_key`
+    created_at: Sequence[int]
+    role: Sequence[str]
+    speaker: Sequence[bytes | None]
+    terms_by: Sequence[str]
+    terms: Sequence[bytes | None]
+
+
+def place_key(conversation: int, seq: int) -> int:
+    """One number that sorts messages by conversation, then in the order said."""
+    return conversation << 32 | seq
+
+
+def from_key(key: int) -> Place:
+    return Place(*divmod(key, 1 << 32))
+
+
+def after(tx: Transaction, owner: int, number: int) -> Loaded | None:
+    rows = tx.rows(
+        f"""SELECT number, replaces,
+                   (COALESCE(conversation, {FIRST_NOTE} + number) << 32) + COALESCE(seq, 0),
+                   created_at, role, speaker, terms_by, terms
+            FROM entries WHERE owner = ? AND number > ? ORDER BY number""",
+        *(owner, number),
+    )
+    return Loaded._make(zip(*rows, strict=True)) if rows else None
 
 
 def latest_unfolded(tx: Transaction, owner: int, limit: int, *, outside: int) -> list[Place]:
@@ -87,30 +115,28 @@ def latest_unfolded(tx: Transaction, owner: int, limit: int, *, outside: int) ->
     return [Place(*row) for row in rows]
 
 
-def vectors_after(
-    tx: Transaction, owner: int, producer: str, number: int
-) -> list[tuple[int, bytes]]:
-    sql = """SELECT entry, vector FROM vectors
-             WHERE owner = ? AND producer = ? AND entry > ? ORDER BY entry"""
-    return tx.rows(sql, owner, producer, number)
-
-
-def unembedded(tx: Transaction, owner: int, producer: str, limit: int) -> dict[int, Place]:
-    sql = "SELECT entry FROM vectors WHERE owner = ? AND producer = ? ORDER BY entry DESC LIMIT 1"
-    last = first(tx.rows(sql, owner, producer))
+def with_other_terms(
+    tx: Transaction, owner: int, producer: str, after: int, limit: int
+) -> dict[int, Place]:
     rows = tx.rows(
         """SELECT number, conversation, seq FROM entries
-           WHERE owner = ? AND terms IS NOT NULL AND number > ? ORDER BY number LIMIT ?""",
-        *(owner, last[0] if last else 0, limit),
+           WHERE owner = ? AND terms IS NOT NULL AND terms_by <> ? AND number > ?
+           ORDER BY number LIMIT ?""",
+        *(owner, producer, after, limit),
     )
-    return {row[0]: _place(*row) for row in rows}
+    return {row[0]: place_of(*row) for row in rows}
 
 
-def insert_vectors(tx: Transaction, owner: int, producer: str, vectors: dict[int, bytes]) -> None:
-    """Skips entries that were retired while they were being embedded."""
+def set_terms(tx: Transaction, owner: int, producer: str, terms: dict[int, bytes]) -> None:
     tx.run_many(
-        """INSERT INTO vectors (owner, producer, entry, vector)
-           SELECT owner, ?, number, ? FROM entries
+        """UPDATE entries SET terms = ?, terms_by = ?
            WHERE owner = ? AND number = ? AND terms IS NOT NULL""",
-        ((producer, vector, owner, number) for number, vector in vectors.items()),
+        ((packed, producer, owner, number) for number, packed in terms.items()),
     )
+
+
+def owners_after(tx: Transaction, namespace: str | None, after: int, limit: int) -> list[int]:
+    """Those that have had an entry: in one namespace, or with None in all."""
+    where, values = ("TRUE", ()) if namespace is None else ("namespace = ?", (namespace,))
+    sql = f"SELECT id FROM owners WHERE {where} AND id > ? AND last_entry > 0 ORDER BY id LIMIT ?"
+    return [id for (id,) in tx.rows(sql, *values, after, limit)]

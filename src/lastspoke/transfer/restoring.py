@@ -19,9 +19,9 @@ from lastspoke.store.owners import OwnerKey
 from lastspoke.store.states import OF_USER
 from lastspoke.transcripts.transcript import Skip
 from lastspoke.transfer.changes import Changes, How
+from lastspoke.transfer.deriving import derive
 from lastspoke.transfer.layout import TYPES, RecordType
 from lastspoke.transfer.loading import Loader
-from lastspoke.transfer.reindexing import reindex
 from lastspoke.transfer.report import Tally
 
 _BATCH = 500
@@ -63,7 +63,7 @@ class Restorer:
         only_here = self._known(TYPES["correction"]).keys() - self._corrections
         self._changes.ahead_here |= {conversation for conversation, *_ in only_here}
         self._flush()
-        reindex(self._tx, self._key, self._changes, self._tally, self._how)
+        derive(self._tx, self._key, self._changes, self._tally, self._how)
         return self._tally
 
     def _add_row(self, kind: RecordType, row: Json) -> None:

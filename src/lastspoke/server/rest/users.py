@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -32,13 +33,17 @@ class Text:
 
 @dataclass(frozen=True)
 class Hit:
-    """A message or a note. Scores compare only within one search."""
+    """A message or a note. `passage` is the part of a long `text` that matches.
+
+    Scores compare only within one search.
+    """
 
     text: str
     score: float
     why: str
     message: Message | None
     note: Note | None
+    passage: str
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,14 @@ class NewText(Body):
 class Search(Body):
     query: str
     limit: int = Field(default=10, ge=1, le=100)
+    since: str | None = None
+    """ISO 8601, inclusive. With no zone it is UTC."""
+    until: str | None = None
+    """The same, exclusive."""
+    conversation: str | None = None
+    role: Literal["user", "assistant"] | None = None
+    metadata: dict[str, Any] | None = None
+    """Values that the message's metadata, or else its conversation's, must have."""
 
 
 class NewToken(Body):
@@ -146,10 +159,17 @@ async def forget_note(user: TheUser, note_id: Id, once: TheOnce) -> None:
 @routes.post("/{user_id}/recall")
 async def recall(user: TheUser, body: Search) -> Page[Hit]:
     """Searches the user's messages and notes. It is a POST to keep the query out of URLs."""
-    hits = await user.recall(body.query, limit=body.limit)
+    hits = await user.recall(**dict(body))
     return Page(
         [
-            Hit(h.text, h.score, h.why, Message.of(h.message) if h.message else None, h.note)
+            Hit(
+                h.text,
+                h.score,
+                h.why,
+                Message.of(h.message) if h.message else None,
+                h.note,
+                h.passage,
+            )
             for h in hits
         ]
     )

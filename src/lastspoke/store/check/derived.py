@@ -170,6 +170,20 @@ VECTORS = Table(
     conversation="NULL",
 )
 
+PASSAGES = Table(
+    "passages",
+    "A message's passages by {producer!r}",
+    ("owner", "producer", "entry"),
+    [
+        orphan(
+            "vector",
+            look_up("1", "vectors", "x.producer = r.producer AND x.entry = r.entry"),
+            "r.entry",
+        )
+    ],
+    conversation="NULL",
+)
+
 WORK = Table(
     "work",
     "The job {kind!r}",
@@ -179,5 +193,5 @@ WORK = Table(
 
 TABLES = (
     *(SUMMARIES, REFLECTIONS, PROFILES, NOTES, STATEMENTS),
-    *(INDEXED_MESSAGES, ENTRIES, VECTORS, WORK),
+    *(INDEXED_MESSAGES, ENTRIES, VECTORS, PASSAGES, WORK),
 )

@@ -19,7 +19,7 @@ from lastspoke.transfer.report import Tally
 _PAGE = 500
 
 
-def reindex(tx: Transaction, key: OwnerKey, changes: Changes, tally: Tally, how: How) -> None:
+def derive(tx: Transaction, key: OwnerKey, changes: Changes, tally: Tally, how: How) -> None:
     owner, rates = changes.owner, Rates.read(tx, key.namespace, how.engine.model)
     for place, number in changes.corrections.items():
         if (entry := rows.put_in_force(tx, owner, *place, number)) is not None:

@@ -1,0 +1,108 @@
+"""Keeps recently used indexes in memory, level with the database."""
+
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from lastspoke.process import PerProcess
+from lastspoke.recall import terms
+from lastspoke.recall.embedders.embedder import Embedder
+from lastspoke.recall.texts import look_up
+from lastspoke.store import entries, owners, vectors
+from lastspoke.store.database import Database
+from lastspoke.store.dialect import Transaction
+from lastspoke.store.entries import Loaded
+from lastspoke.store.owners import OwnerKey
+
+if TYPE_CHECKING:  # this loads numpy, which a process that only writes never needs
+    from lastspoke.recall.index import Index
+
+
+@dataclass
+class Slot:
+    """Hold its lock while reading its index."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    index: "Index | None" = None
+    nbytes: int = 0
+
+
+class Indexes(PerProcess):
+    def __init__(self, database: Database, embedder: Embedder | None, most_bytes: int) -> None:
+        self._database, self._embedder, self._most_bytes = database, embedder, most_bytes
+        super().__init__()
+
+    def _reset(self) -> None:
+        self._slots: OrderedDict[OwnerKey, Slot] = OrderedDict()  # least recently used first
+        self._lock = threading.Lock()
+        self.nbytes = 0
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def caught_up(self, key: OwnerKey) -> Slot:
+        with self._lock:
+            slot = self._slots.setdefault(key, Slot())
+            self._slots.move_to_end(key)
+        try:
+            with slot.lock:
+                index, slot.index = slot.index, None  # a failure leaves nothing half loaded
+                slot.index = self._catch_up(index, key)
+        finally:
+            self._account(key, slot)
+        return slot
+
+    def drop(self, key: OwnerKey) -> None:
+        with self._lock:
+            if slot := self._slots.pop(key, None):
+                self.nbytes -= slot.nbytes
+
+    def _catch_up(self, index: "Index | None", key: OwnerKey) -> "Index | None":
+        from lastspoke.recall.index import Index
+
+        with self._database.read() as tx:
+            owner = owners.find(tx, key)
+            if owner is None:
+                return None
+            if index is None or index.epoch != owner.epoch or index.last_entry > owner.last_entry:
+                index = Index(owner.id, owner.epoch)
+            if index.last_entry < owner.last_entry and (
+                new := entries.after(tx, owner.id, index.last_entry)
+            ):
+                index.add_entries(_with_our_terms(tx, owner.id, new))
+            if self._embedder and index.last_vector < index.last_entry and self._embedder.ready():
+                whose = (owner.id, self._embedder.producer)
+                if first := vectors.first_after(tx, *whose, index.last_vector):
+                    index.add_vectors(first, vectors.later_after(tx, *whose, index.last_later))
+        return index
+
+    def _account(self, key: OwnerKey, slot: Slot) -> None:
+        """Evicts until the cache fits. The index in use stays, even if it alone is too large."""
+        index = slot.index
+        with self._lock:
+            if self._slots.get(key) is not slot:
+                return
+            nbytes = 0 if index is None else index.nbytes
+            self.nbytes += nbytes - slot.nbytes
+            slot.nbytes = nbytes
+            if index is None and not slot.lock.locked():
+                del self._slots[key]
+            while self.nbytes > self._most_bytes and len(self._slots) > 1:
+                self.nbytes -= self._slots.popitem(last=False)[1].nbytes
+
+
+def _with_our_terms(tx: Transaction, owner: int, new: Loaded) -> Loaded:
+    """Terms from another release or stemmer may not match a query's, so they are made again."""
+    ours = terms.comparable_producers()
+    if ours.issuperset(new.terms_by):
+        return new
+    packed = list(new.terms)
+    foreign = {
+        entries.from_key(key): at
+        for at, key in enumerate(new.place)
+        if packed[at] is not None and new.terms_by[at] not in ours
+    }
+    for place, (text, _) in look_up(tx, owner, foreign).items():
+        packed[foreign[place]] = terms.pack_terms(text)
+    return new._replace(terms=packed)

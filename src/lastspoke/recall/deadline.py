@@ -1,0 +1,69 @@
+"""Waits only so long for work that cannot be interrupted."""
+
+import atexit
+import contextvars
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from lastspoke.limits import check_seconds
+from lastspoke.process import PerProcess
+
+T = TypeVar("T")
+
+_MOST_LATE = 4
+
+
+class Deadline(PerProcess):
+    def __init__(self, seconds: float) -> None:
+        self.seconds = check_seconds(seconds, "deadline", most=3600)
+        super().__init__()
+
+    def _reset(self) -> None:
+        self._late: list[threading.Thread] = []
+        self._lock = threading.Lock()
+
+    def gather(self, work: Callable[[], Iterable[T]]) -> list[T]:
+        """What `work` gives in time. It is not started while several others still run late."""
+        with self._lock:
+            self._late = [thread for thread in self._late if thread.is_alive()]
+            if len(self._late) >= _MOST_LATE:
+                return []
+        results: list[T] = []
+        errors: list[Exception] = []
+        end = time.monotonic() + self.seconds
+
+        def run() -> None:
+            try:
+                for result in work():
+                    results.append(result)
+                    if time.monotonic() > end:
+                        return
+            except Exception as error:
+                errors.append(error)
+
+        thread = threading.Thread(
+            target=contextvars.copy_context().run, args=[run], name="lastspoke-recall", daemon=True
+        )
+        thread.start()
+        thread.join(self.seconds)
+        if thread.is_alive():
+            with self._lock:
+                self._late.append(thread)
+                _all_late.add(thread)
+        elif errors:
+            raise errors[0]
+        return results.copy()
+
+
+_all_late: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+
+
+@atexit.register
+def _let_finish() -> None:
+    """A daemon thread that is in native code when the interpreter ends can abort the process."""
+    end = time.monotonic() + 2
+    for thread in list(_all_late):
+        thread.join(max(end - time.monotonic(), 0))

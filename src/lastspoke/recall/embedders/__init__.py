@@ -1,0 +1,1 @@
+"""What turns text into vectors: an ONNX model in the process, an endpoint, or a function."""

@@ -1,0 +1,91 @@
+"""What search needs from an embedder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any, NamedTuple
+
+from lastspoke.errors import ModelError
+
+TOKEN_BYTES = 32
+
+# Models differ in how alike they find texts that have nothing in common.
+_UNRELATED = (
+    "The ferry to the island leaves at noon.",
+    "I never learned long division.",
+    "Could you recommend a cheap violin?",
+    "Our cat sleeps on the radiator.",
+    "Please reset my password.",
+    "Add the onions and stir until golden.",
+)
+
+
+class Embedded(NamedTuple):
+    vector: bytes  # a signed byte for each dimension; only the direction means anything
+    tokens: bytes = b""  # for each content token, the signs of its first 256 dimensions
+
+
+class Asked(NamedTuple):
+    """A query, embedded."""
+
+    vector: bytes
+    chance: float  # the cosine of unrelated texts, less the default embedder's
+    tokens: bytes = b""
+    words: Sequence[str] = ()  # the word that each token is part of
+
+
+class Embedder(ABC):
+    batch = 1  # passages in one call
+    _chance: float | None = None
+
+    @property
+    @abstractmethod
+    def producer(self) -> str:
+        """Stored with each vector, as only one model's can be compared. Known once it is ready."""
+
+    def ready(self) -> bool:
+        return True
+
+    @property
+    def downloading(self) -> bool:
+        return False
+
+    def load(self) -> None:
+        """Waits until it is ready, or raises `ModelError`."""
+        return
+
+    @abstractmethod
+    def embed_passages(self, texts: Sequence[str]) -> list[Embedded]: ...
+
+    @abstractmethod
+    def embed_query(self, text: str) -> Asked | None:
+        """None if keywords have to do."""
+
+    def chance(self) -> float:
+        if self._chance is None:
+            import numpy as np
+
+            embedded = self.embed_passages(_UNRELATED)
+            vectors = [np.frombuffer(each.vector, np.int8).astype(float) for each in embedded]
+            units = [each / max(float(np.linalg.norm(each)), 1) for each in vectors]
+            cosine = float(np.median([one @ other for one, other in combinations(units, 2)]))
+            self._chance = min(max(cosine - 0.05, 0), 0.95)
+        return self._chance
+
+
+def quantise(vector: Any, source: object) -> bytes:
+    import numpy as np
+
+    try:
+        values = np.asarray(vector, np.float32)
+    except (TypeError, ValueError):
+        values = np.empty(0, np.float32)
+    if values.ndim != 1 or not len(values) or not np.isfinite(values).all():
+        raise ModelError(f"{source} must give a list of numbers for each text.", kind="invalid")
+    largest = np.abs(values).max() or 1
+    return bytes(np.rint(values / largest * 127).astype(np.int8))
+
+
+def encodable(text: str) -> str:
+    """Without lone surrogates, which tokenizers and JSON bodies refuse."""
+    return text.encode(errors="replace").decode()

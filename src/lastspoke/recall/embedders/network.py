@@ -1,0 +1,118 @@
+"""An ONNX model and its tokenizer, loaded at first use and run on one thread."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from lastspoke.errors import ModelError
+from lastspoke.process import PerProcess
+from lastspoke.recall.embedders.embedder import encodable
+from lastspoke.recall.embedders.files import Files, Source, first_line
+
+T = TypeVar("T")
+
+_MOST_TOKENS = 256
+_MOST_CHARS = 4000  # more than 256 tokens ever need
+_RETRY_SECONDS = 300
+
+logger = logging.getLogger("lastspoke")
+
+
+class Network:
+    def __init__(self, files: Files) -> None:
+        # Official builds report to their maker unless this is set before they start.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+        import tokenizers
+
+        self.tokenizer = tokenizers.Tokenizer.from_file(str(files.tokenizer)).compile()
+        self._truncation = tokenizers.Truncation(_MOST_TOKENS)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(
+            str(files.graph), options, providers=["CPUExecutionProvider"]
+        )
+        self._inputs = [each.name for each in self._session.get_inputs()]
+        outputs = [each.name for each in self._session.get_outputs()]
+        self._output = "sentence_embedding" if "sentence_embedding" in outputs else outputs[0]
+
+    def run(self, *texts: str) -> tuple[list[int], Any]:
+        """The token ids and the output, for one text or one pair.
+
+        Never a batch: a quantised model's output would depend on the rest of it.
+        """
+        import numpy as np
+
+        given = tuple(encodable(text[:_MOST_CHARS]) for text in texts)
+        encoding = self.tokenizer.encode(
+            given if len(given) > 1 else given[0], padding=None, truncation=self._truncation
+        )
+        columns = {
+            "input_ids": encoding.ids,
+            "attention_mask": encoding.attention_mask,
+            "token_type_ids": encoding.type_ids,
+        }
+        feed = {name: np.array([columns[name]], np.int64) for name in self._inputs}
+        return list(encoding.ids), self._session.run([self._output], feed)[0][0]
+
+
+class Lazy(PerProcess, Generic[T]):
+    """If the files have to be downloaded, nobody is kept waiting. `without` says what is lost."""
+
+    def __init__(self, source: Source, load: Callable[[Files], T], without: str) -> None:
+        self.source, self._load, self._without = source, load, without
+        self._loaded: T | None = None
+        self._failed_at: float | None = None
+        super().__init__()
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._download: threading.Thread | None = None
+
+    @property
+    def downloading(self) -> bool:
+        return bool(self._download and self._download.is_alive())
+
+    def get(self) -> T | None:
+        """Loads the model if its files are here, and otherwise starts to fetch them."""
+        with self._lock:
+            resting = self._failed_at and time.monotonic() < self._failed_at + _RETRY_SECONDS
+            if self._loaded is None and not resting and not self.downloading:
+                try:
+                    if files := self.source.at_hand():
+                        self._loaded = self._load(files)
+                    else:
+                        self._download = threading.Thread(
+                            target=self._fetch, name="lastspoke-download", daemon=True
+                        )
+                        self._download.start()
+                except Exception as error:
+                    self._give_up(self._unloadable(error))
+            return self._loaded
+
+    def wait(self) -> T:
+        if self._loaded is None:
+            files = self.source.download()
+            with self._lock:
+                try:
+                    self._loaded = self._loaded or self._load(files)
+                except Exception as error:
+                    raise self._unloadable(error) from error
+        return self._loaded
+
+    def _unloadable(self, error: Exception) -> ModelError:
+        return ModelError(f"Cannot load {self.source.name} ({first_line(error)}).")
+
+    def _fetch(self) -> None:
+        try:
+            self.source.download()
+        except ModelError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: ModelError) -> None:
+        if self._failed_at is None:
+            logger.warning("%s %s", error, self._without)
+        self._failed_at = time.monotonic()

@@ -1,0 +1,140 @@
+"""A sentence embedder that runs in the process. The default is a quantised MiniLM."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from lastspoke.errors import InvalidInput
+from lastspoke.limits import check_type
+from lastspoke.recall import terms
+from lastspoke.recall.embedders.embedder import TOKEN_BYTES, Asked, Embedded, Embedder, quantise
+from lastspoke.recall.embedders.files import DEFAULT_EMBEDDER, Files, Source
+from lastspoke.recall.embedders.network import Lazy, Network
+
+_DEFAULT_PRODUCER = "minilm-l6-q8/1"  # change it if its vectors could no longer be compared
+_WITHOUT = (
+    "Recall uses keywords alone until it is there, and then catches up. "
+    "Fetch it with `lastspoke download`, or pass embedder=None."
+)
+
+
+class _Model(NamedTuple):
+    network: Network
+    producer: str
+    first_token: bool  # whether that stands for the text, in place of the mean
+    word_start: str  # the mark on a word's first piece; without one, ## marks the others
+
+
+class OnnxEmbedder(Embedder):
+    """`model` is a name on the Hugging Face hub, or a folder, with a `tokenizer.json`.
+
+    `file` is the graph's path within it. `pooling` defaults to what a sentence-transformers model
+    declares, and else to "mean". The prefixes are for models such as E5, which expect them.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        file: str | None = None,
+        revision: str | None = None,
+        pooling: Literal["mean", "cls"] | None = None,
+        query_prefix: str = "",
+        passage_prefix: str = "",
+    ) -> None:
+        if pooling not in (None, "mean", "cls"):
+            raise InvalidInput(f'pooling must be "mean" or "cls", not {pooling!r:.40}.')
+        self._pooling = pooling
+        self._query_prefix = check_type(query_prefix, str, "query_prefix")
+        self._passage_prefix = check_type(passage_prefix, str, "passage_prefix")
+        self._model = Lazy(Source(model, file, revision), self._load, _WITHOUT)
+
+    def __repr__(self) -> str:
+        return self._model.source.name
+
+    @property
+    def producer(self) -> str:
+        return self._model.wait().producer
+
+    def ready(self) -> bool:
+        return self._model.get() is not None
+
+    @property
+    def downloading(self) -> bool:
+        return self._model.downloading
+
+    def load(self) -> None:
+        self._model.wait()
+
+    def download(self, *, force: bool = False) -> str:
+        """Fetches the files, and returns their folder."""
+        return str(self._model.source.download(force=force).tokenizer.parent)
+
+    def embed(self, text: str) -> tuple[Embedded, list[str]]:
+        """Also the word that each of the tokens is part of."""
+        import numpy as np
+
+        model = self._model.wait()
+        ids, output = model.network.run(text)
+        if output.ndim == 1 or model.first_token:
+            return Embedded(quantise(output if output.ndim == 1 else output[0], self)), []
+        vector, bits = quantise(output.mean(axis=0), self), 8 * TOKEN_BYTES
+        if output.shape[1] < bits:
+            return Embedded(vector), []
+        words = _content_words(model, ids)
+        signs = np.packbits(output[list(words), :bits] > 0, axis=1)
+        return Embedded(vector, signs.tobytes()), list(words.values())
+
+    def embed_passages(self, texts: Sequence[str]) -> list[Embedded]:
+        return [self.embed(self._passage_prefix + text)[0] for text in texts]
+
+    def embed_query(self, text: str) -> Asked | None:
+        is_default = self._model.source.is_default
+        if is_default and terms.mostly_unspaced(text):  # to it, all such texts look alike
+            return None
+        embedded, words = self.embed(self._query_prefix + text)
+        return Asked(embedded.vector, 0 if is_default else self.chance(), embedded.tokens, words)
+
+    def _load(self, files: Files) -> _Model:
+        network, is_default = Network(files), self._model.source.is_default
+        first_token = self._pooling == "cls"
+        if self._pooling is None and not is_default and files.pooling.is_file():
+            first_token = bool(json.loads(files.pooling.read_bytes()).get("pooling_mode_cls_token"))
+        ids, output = network.run("a few words")  # a model of another kind fails here, not later
+        if output.ndim not in (1, 2) or output.shape[-1] < 2:
+            raise ValueError("its output is not an embedding")
+        last_word = network.tokenizer.id_to_token(ids[-2]) or ""
+        word_start = next((mark for mark in "\u2581\u0120" if last_word.startswith(mark)), "")
+        settings = [first_token, self._passage_prefix]
+        usual = is_default and not any(settings)
+        producer = _DEFAULT_PRODUCER if usual else f"onnx/{_digest(files, settings)}"
+        return _Model(network, producer, first_token, word_start)
+
+
+def _digest(files: Files, settings: Any) -> str:
+    """Of the graph itself, so that a copy counts as the same model, and an update does not."""
+    with files.graph.open("rb") as graph:
+        digest = hashlib.file_digest(graph, "sha256")
+    digest.update(json.dumps(settings).encode())
+    return digest.hexdigest()[:16]
+
+
+def _content_words(model: _Model, ids: list[int]) -> dict[int, str]:
+    """By the position of each token that is part of a content word, that word."""
+    words: list[tuple[list[int], list[str]]] = []
+    mark = model.word_start or "##"
+    for at, id in enumerate(ids):
+        piece = model.network.tokenizer.id_to_token(id) or ""
+        continues = piece.startswith(mark) != bool(model.word_start)
+        if (piece := piece.removeprefix(mark)).isalnum():
+            if not (continues and words and words[-1][0][-1] == at - 1):
+                words.append(([], []))
+            words[-1][0].append(at)
+            words[-1][1].append(piece)
+    spelled = ((places, "".join(pieces).lower()) for places, pieces in words)
+    return {at: word for places, word in spelled if terms.is_content(word) for at in places}
+
+
+default_embedder = OnnxEmbedder(DEFAULT_EMBEDDER)  # one copy serves every memory in the process

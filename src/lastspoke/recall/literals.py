@@ -1,0 +1,50 @@
+"""What a query means to the letter. Terms cannot tell A-113 from I-113, or Adams from Adam."""
+
+import re
+from typing import NamedTuple
+
+from lastspoke.recall import terms
+
+_MOST = 8
+_CODE = re.compile(r"[a-z0-9](?:[\w.+@/-]{2,80})[a-z0-9]", re.IGNORECASE | re.ASCII)
+_COMMONPLACE = re.compile(  # years, round numbers, dates, ranges and amounts
+    r"(?:19|20)\d\d|\d{1,3}0{2,}|\d{1,4}(?:[./-]\d{1,2}){1,2}|\d\d?(?:[./-]\d\d?)?[./-](?:19|20)\d\d"
+    r"|(?:19|20)\d\d-\d{2,4}|[\d.]{1,4}-?[a-z]{1,7}(?:-old)?|[a-z]+-\d\d?",
+    re.IGNORECASE,
+)
+_NAME = re.compile(r"(?<=[\w,] )[A-Z][a-z]{2,}\b")  # a capital that does not open a sentence
+
+
+class Literal(NamedTuple):
+    text: str
+    is_identifier: bool  # an order number or an e-mail address, as opposed to a name
+    terms: frozenset[int]
+
+    def is_in(self, text: str) -> bool:
+        """In any case, and not as part of something longer."""
+        text, wanted, at = text.lower(), self.text.lower(), -1
+        joints = "._+@/-" if self.is_identifier else ""
+        while (at := text.find(wanted, at + 1)) >= 0:
+            before, after = text[max(at - 2, 0) : at][::-1], text[at + len(wanted) :][:2]
+            if not (_goes_on(before, joints) or _goes_on(after, joints)):
+                return True
+        return False
+
+
+def find_literals(query: str) -> list[Literal]:
+    codes = [code for code in _CODE.findall(query) if _is_identifier(code)]
+    names = _NAME.findall(query)
+    literals = (
+        Literal(text, text in codes, frozenset(terms.terms(text)))
+        for text in list(dict.fromkeys(codes + names))[:_MOST]
+    )
+    return [literal for literal in literals if literal.terms]
+
+
+def _is_identifier(code: str) -> bool:
+    return "@" in code or (sum(map(str.isdigit, code)) >= 2 and not _COMMONPLACE.fullmatch(code))
+
+
+def _goes_on(beside: str, joints: str) -> bool:
+    following = beside[1:] if beside[:1] in joints else beside[:1]
+    return following.isascii() and following.isalnum()

@@ -1,0 +1,84 @@
+"""A second model that reorders the best hits, for as long as its deadline allows."""
+
+import asyncio
+import inspect
+import logging
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from lastspoke.errors import InvalidInput
+from lastspoke.limits import check_count
+from lastspoke.models.function import wait_for
+from lastspoke.recall.deadline import Deadline
+from lastspoke.recall.embedders.files import Source
+from lastspoke.recall.embedders.network import Lazy, Network
+
+logger = logging.getLogger("lastspoke")
+
+
+class Reranker:
+    """`model` is an ONNX cross-encoder, by hub name or folder, or a function.
+
+    The function, which may be a coroutine function, takes the query and a list of texts, and gives
+    a score for each. Of the best `candidates`, it reorders those scored in `deadline` seconds.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | Callable[[str, list[str]], Any],
+        *,
+        deadline: float = 0.2,
+        candidates: int = 20,
+        file: str | None = None,
+        revision: str | None = None,
+    ) -> None:
+        self.candidates = check_count(candidates, "candidates", least=1)
+        self._deadline, self._failing = Deadline(deadline), False
+        if isinstance(model, str | os.PathLike):
+            without = "Recall keeps its own order until the reranker is there."
+            self._network = Lazy(Source(model, file, revision), Network, without)
+            self._score: Callable[[str, list[str]], Any] = self._cross_encode
+        elif callable(model) and not isinstance(model, type):
+            self._score = model
+        else:
+            raise InvalidInput(
+                "reranker must be a hub name, a folder, or a function from a query and a list of "
+                f"texts to scores, not {model!r:.40}."
+            )
+
+    def order(self, query: str, texts: Sequence[str]) -> list[int]:
+        """The positions of the leading texts that it had time for, best first."""
+        try:
+            scores = self._deadline.gather(lambda: self._checked(query, list(texts)))
+            self._failing = False
+        except Exception as error:
+            if not self._failing:  # not the error's text, which may quote a message
+                name = type(error).__name__
+                logger.warning("The reranker failed (%s), so recall keeps its own order.", name)
+            scores, self._failing = [], True
+        return sorted(range(len(scores)), key=lambda at: -scores[at])
+
+    def _checked(self, query: str, texts: list[str]) -> Iterator[float]:
+        scores = self._score(query, texts.copy())
+        if inspect.isawaitable(scores):
+            scores = wait_for(asyncio.wait_for(scores, self._deadline.seconds))
+        for _, score in () if scores is None else zip(texts, scores, strict=True):
+            if math.isnan(score):
+                raise ValueError
+            yield float(score)
+
+    def _cross_encode(self, query: str, texts: list[str]) -> Iterator[float] | None:
+        if (network := self._network.get()) is None:
+            return None
+        # With two outputs, they stand for "irrelevant" and "relevant".
+        outputs = (network.run(query, text)[1].ravel() for text in texts)
+        return (each[-1] - each[:-1].sum() for each in outputs)
+
+
+RerankerLike: TypeAlias = Reranker | str | os.PathLike[str] | Callable[[str, list[str]], Any]
+
+
+def read_reranker(given: RerankerLike) -> Reranker:
+    return given if isinstance(given, Reranker) else Reranker(given)

@@ -1,0 +1,89 @@
+"""The second pass: how each candidate, and the talk around it, answers each word of the query."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lastspoke.recall import meaning, terms, tokens
+from lastspoke.recall.embedders.embedder import TOKEN_BYTES, Asked
+from lastspoke.recall.index import Array
+from lastspoke.recall.shortlist import Shortlist, z
+
+Means: TypeAlias = Literal["keywords", "vectors", "tokens"]
+
+_MOST_WORDS = 16
+# The token match of a word that is absent, and of one that is there.
+_ABSENT, _PRESENT = 0.2, 0.65
+
+
+class Measured(NamedTuple):
+    means: Means  # the best that the embedder allows
+    signals: dict[str, Array]
+    passage: Array
+    chance: float
+
+
+def measure(candidates: Shortlist, asked: Asked | None, stored: dict[int, bytes]) -> Measured:
+    """`stored` has the candidates' tokens, by entry."""
+    matches, weight = candidates.held.astype(float), candidates.weight
+    coverage, passage = matches @ weight, candidates.passage.astype(int)
+    means: Means = "vectors" if asked else "keywords"
+    blobs = [stored.get(entry) for entry in candidates.entry.tolist()]
+    if asked and any(blobs) and (by_word := _tokens_by_word(candidates, asked)):
+        means, columns = "tokens", list(by_word)
+        matches, weight = matches[:, columns], weight[columns] / weight[columns].sum()
+        have = np.flatnonzero(list(map(bool, blobs)))
+        matches[have], passage[have] = _late(by_word, list(filter(None, blobs)), weight)
+
+    position, conversation = candidates.position, candidates.place >> 32
+    around = matches.copy()
+    for step in (1, 2):
+        near = (position[step:] - position[:-step] <= 2)[:, None]
+        np.maximum(around[step:], matches[:-step] * near, out=around[step:])
+        np.maximum(around[:-step], matches[step:] * near, out=around[:-step])
+    opens = np.diff(conversation, prepend=-1) != 0
+    throughout = np.maximum.reduceat(matches, np.flatnonzero(opens))[np.cumsum(opens) - 1]
+    signals = {
+        **candidates.signals,
+        "coverage": coverage,
+        "distinct meaning": _distinct_meaning(candidates, asked),
+        "words": z(matches @ weight),
+        "words around it": z(around @ weight),
+        "words in its conversation": z(throughout @ weight),
+    }
+    return Measured(means, signals, passage, asked.chance if asked else 0)
+
+
+def _distinct_meaning(candidates: Shortlist, asked: Asked | None) -> Array:
+    """The cosine once what all the candidates have in common is taken away."""
+    scores, embedded = z(candidates.signals["meaning"]), ~np.isnan(candidates.cosine)
+    if asked and embedded.any():
+        common = (vectors := candidates.vector[embedded]).mean(axis=0)
+        vectors -= common
+        products = np.einsum("ij,j->i", vectors, meaning.unit(asked) - common)
+        scores[embedded] = z(products / np.sqrt(np.einsum("ij,ij->i", vectors, vectors) + 1e-6))
+    return scores
+
+
+def _tokens_by_word(candidates: Shortlist, asked: Asked) -> dict[int, list[bytes]]:
+    """By the column of each of the rarest terms."""
+    columns = {term: column for column, term in enumerate(candidates.terms)}
+    found: dict[int, list[bytes]] = {}
+    for at, term in enumerate(terms.hash_words(list(asked.words))):
+        if term in columns:
+            token = asked.tokens[at * TOKEN_BYTES : (at + 1) * TOKEN_BYTES]
+            found.setdefault(columns[term], []).append(token)
+    rarest = sorted(found, key=lambda column: -candidates.weight[column])[:_MOST_WORDS]
+    return {column: found[column][:4] for column in rarest}
+
+
+def _late(
+    by_word: dict[int, list[bytes]], blobs: list[bytes], weight: Array
+) -> tuple[Array, Array]:
+    """For each message, the matches of its best passage, and which that is."""
+    pieces = np.array(list(map(len, by_word.values())))
+    by_token, counts = tokens.best_matches(b"".join(map(b"".join, by_word.values())), blobs)
+    matches = np.add.reduceat(by_token, np.cumsum(pieces) - pieces, axis=1) / pieces
+    starts = np.cumsum(counts) - counts
+    best = np.lexsort((-matches @ weight, np.repeat(starts, counts)))[starts]
+    return np.maximum(matches[best] - _ABSENT, 0) / (_PRESENT - _ABSENT), best - starts

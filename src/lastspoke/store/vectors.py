@@ -1,0 +1,81 @@
+"""What an embedder has made of each entry. One producer's rows are written in entries' order."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from lastspoke.messages.message import Place
+from lastspoke.store.dialect import Transaction, chunks
+from lastspoke.store.entries import place_of
+
+_ITS = "owner = ? AND producer = ?"
+# By `passages`, so that an entry that has only a row in `vectors` is embedded again.
+_UNEMBEDDED = f"""FROM entries WHERE owner = ? AND terms IS NOT NULL AND number > COALESCE(
+                      (SELECT entry FROM passages WHERE {_ITS} ORDER BY entry DESC LIMIT 1), 0)"""
+_PER_DELETE = 2000
+
+
+class Made(NamedTuple):
+    entry: int
+    first: bytes
+    later: bytes | None
+    tokens: bytes
+
+
+def first_after(tx: Transaction, owner: int, producer: str, entry: int) -> list[tuple[int, bytes]]:
+    sql = f"SELECT entry, vector FROM vectors WHERE {_ITS} AND entry > ? ORDER BY entry"
+    return tx.rows(sql, owner, producer, entry)
+
+
+def later_after(tx: Transaction, owner: int, producer: str, entry: int) -> list[tuple[int, bytes]]:
+    sql = f"""SELECT entry, vectors FROM passages
+              WHERE {_ITS} AND entry > ? AND vectors IS NOT NULL ORDER BY entry"""
+    return tx.rows(sql, owner, producer, entry)
+
+
+def tokens(tx: Transaction, owner: int, producer: str, entries: Sequence[int]) -> dict[int, bytes]:
+    sql = f"SELECT entry, tokens FROM passages WHERE {_ITS} AND entry IN "
+    return dict(
+        row
+        for marks, chunk in chunks(entries)
+        for row in tx.rows(f"{sql} ({marks})", owner, producer, *chunk)
+    )
+
+
+def unembedded(tx: Transaction, owner: int, producer: str, limit: int) -> dict[int, Place]:
+    sql = f"SELECT number, conversation, seq {_UNEMBEDDED} ORDER BY number LIMIT ?"
+    return {row[0]: place_of(*row) for row in tx.rows(sql, owner, owner, producer, limit)}
+
+
+def count_unembedded(tx: Transaction, owner: int, producer: str) -> int:
+    return int(tx.rows(f"SELECT COUNT(*) {_UNEMBEDDED}", owner, owner, producer)[0][0])
+
+
+def insert(tx: Transaction, owner: int, producer: str, made: Sequence[Made]) -> None:
+    """Skips entries that were retired, or embedded by someone else, in the meantime."""
+    live = """FROM entries WHERE owner = ? AND number = ? AND terms IS NOT NULL
+              ON CONFLICT DO NOTHING"""
+    tx.run_many(
+        f"INSERT INTO vectors (owner, producer, entry, vector) SELECT owner, ?, number, ? {live}",
+        ((producer, each.first, owner, each.entry) for each in made),
+    )
+    tx.run_many(
+        f"""INSERT INTO passages (owner, producer, entry, vectors, tokens)
+            SELECT owner, ?, number, ?, ? {live}""",
+        ((producer, each.later, each.tokens, owner, each.entry) for each in made),
+    )
+
+
+def producers(tx: Transaction, owner: int) -> Iterator[str]:
+    sql = "SELECT producer FROM vectors WHERE owner = ? AND producer > ? ORDER BY producer LIMIT 1"
+    producer = ""
+    while rows := tx.rows(sql, owner, producer):
+        yield (producer := rows[0][0])
+
+
+def delete_newest(tx: Transaction, owner: int, producer: str) -> int:
+    """A few at a time, and from the end, so that what is left has no gap. Returns how many."""
+    return tx.run(
+        f"""DELETE FROM vectors WHERE {_ITS} AND entry IN (
+                SELECT entry FROM vectors WHERE {_ITS} ORDER BY entry DESC LIMIT ?)""",
+        *(owner, producer, owner, producer, _PER_DELETE),
+    )
