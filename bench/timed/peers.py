@@ -6,7 +6,7 @@ import sqlite3
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -78,7 +78,8 @@ class Mem0(Peer):
             for said in batch
         ]
         vectors = [self.embed(said["content"]).tolist() for said in batch]
-        memory.vector_store.insert(vectors=vectors, payloads=payloads, ids=ids)
+        with nullcontext() if self.place.url else _without_syncs(memory.vector_store):
+            memory.vector_store.insert(vectors=vectors, payloads=payloads, ids=ids)
         memory.db.batch_add_history(
             [
                 {"memory_id": id, "new_memory": each["data"], "event": "ADD", **each}
@@ -120,6 +121,8 @@ class LangGraphStore(Peer):
             index |= {"fields": ["content"], "ann_index_config": {"kind": "flat"}}
             opening = PostgresStore.from_conn_string(place.url, index=index)
             self._store = self._stack.enter_context(opening)
+            # In its favour: its exact search is slower under the generic plan that it would get.
+            self._store.conn.execute("SET plan_cache_mode = force_custom_plan")
         else:
             connection = _connect_with_extensions(place.folder / "store.db")
             self._stack.callback(connection.close)
@@ -186,6 +189,17 @@ class AgentsSession(Peer):
             for _ in range(count):
                 self._runner.run(session.pop_item())
             session.close()
+
+
+@contextmanager
+def _without_syncs(store: Any) -> Iterator[None]:
+    """For loading only. Local Qdrant commits each row of a batch by itself."""
+    connection = store.client._client.collections[store.collection_name].storage.storage
+    [(journal,)] = connection.execute("PRAGMA journal_mode")
+    [(synchronous,)] = connection.execute("PRAGMA synchronous")
+    connection.executescript("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF")
+    yield
+    connection.executescript(f"PRAGMA journal_mode = {journal}; PRAGMA synchronous = {synchronous}")
 
 
 def _connect_with_extensions(path: Path) -> Any:

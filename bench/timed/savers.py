@@ -23,6 +23,8 @@ from timed.places import Place
 from timed.system import Held, Limit, System
 from timed.workload import Workload, turns_before
 
+SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+
 
 class DeltaState(TypedDict):
     messages: Annotated[list, DeltaChannel(_messages_delta_reducer)]
@@ -50,9 +52,9 @@ class Saver(System):
             while held.messages < 2 * turns_before(turn):
                 limit.check(lambda: held.disk_bytes)
                 take_turn(*next(exchanges))
-                held.messages, held.disk_bytes = held.messages + 2, self._path.stat().st_size
+                held.messages += 2
+                [(held.disk_bytes,)] = self._connection.execute(SIZE)
             self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            held.disk_bytes = self._path.stat().st_size
             shutil.copyfile(self._path, self._file(turn))
             held.turns.append(turn)
 
