@@ -22,7 +22,8 @@ fewer samples. The sections:
 - turn: enter, build and render a context with recall, and reply, with the background worker on: in
   a conversation whose window is full, in a new one each time, and while another user's backlog is
   being embedded. Turns follow without a pause, and add some 600 messages to a copy of the user.
-- long: the 50 turns around turn 100, 1,000 and 10,000 of a user's only conversation.
+- long: the 50 turns around turn 100, 1,000 and 10,000 of a user's only conversation. While all
+  of it fits the window, lastspoke has nothing to recall. The savers never recall.
 - restart: opening and the first recall, in a new process that has loaded its code and model. The
   operating system's file cache and the PostgreSQL server stay warm.
 - memory: bytes for each message of the largest user, after a search.

@@ -25,9 +25,13 @@ def embedder() -> Embed:
 
 @contextmanager
 def bm25(lines: list[str]) -> Iterator[Search]:
-    """bm25s with its default settings and English stop words, on Snowball stems."""
+    """bm25s with its default settings and its longer list of stop words, on Snowball stems."""
     tokenize = functools.partial(
-        bm25s.tokenize, stemmer=Stemmer.Stemmer("english"), return_ids=False, show_progress=False
+        bm25s.tokenize,
+        stopwords="en_plus",
+        stemmer=Stemmer.Stemmer("english"),
+        return_ids=False,
+        show_progress=False,
     )
     index = bm25s.BM25()
     index.index(tokenize(lines), show_progress=False)
