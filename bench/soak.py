@@ -32,7 +32,7 @@ from soak_worker import Job, Outcome, serve
 from lastspoke import Memory
 
 WORDS = [f"{a}{b}{c}" for a in "bdfgklmnprst" for b in ("a", "ee", "o", "oo") for c in "dklmnprst"]
-OPEN_CONVERSATIONS, TURNS_EACH, CONVERSATIONS_EACH = 16, 40, 8
+USERS, OPEN_CONVERSATIONS, TURNS_EACH = 100, 16, 40
 
 # Shares of the turns.
 WITH_STEP, WITH_ASIDE, SENT_TWICE = 0.15, 0.05, 0.02
@@ -90,7 +90,7 @@ class Clients:
         choices = random.sample(range(first, first + OPEN_CONVERSATIONS), OPEN_CONVERSATIONS)
         avoided = () if barging else self._interrupted.values()
         chosen = next((each for each in choices if f"chat-{each}" not in avoided), first)
-        user = f"user-{chosen // CONVERSATIONS_EACH}"
+        user = f"user-{chosen // 2 % USERS}"  # two at a time, which contend for the user's lock
         return Job(f"t{number}", user, f"chat-{chosen}", words, context, step, aside)
 
 
