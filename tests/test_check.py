@@ -107,7 +107,7 @@ def test_a_fork_may_lack_what_was_retracted_but_not_what_it_said(memory, check, 
 
     sql("DELETE FROM messages WHERE seq = 9")
     assert [(each.namespace, each.cause) for each in check() if each.rule == "gap"] == [
-        (namespace, "The conversation lacks message 9, which was not forgotten.")
+        (namespace, "Message 8 is not followed by message 9, which was not forgotten.")
         for namespace in ("default", "restored")
     ]
 
@@ -134,12 +134,12 @@ def test_the_command_says_where_and_why_and_prints_names_as_text(memory, url, sq
     sql("UPDATE notes SET superseded_by = 'gone'")
     out, err = lastspoke("--db", url, "check", status=1)
     assert out.replace("\n", "").isprintable()
-    assert re.search(r"acme +(\S+\[red\]x\[/\] +){2}The conversation lacks message 3", out)
+    assert re.search(r"acme +(\S+\[red\]x\[/\] +){2}Message 2 is not followed by message 3", out)
     assert re.search(r"default +\(notebook lore\) +Note '\w+' is superseded by 'gone'", out)
     assert "is not sound: 3 finding(s)." in err
 
     out, err = lastspoke("--db", url, "check", "--json", "--limit", 1, status=1)
-    cause = "The conversation lacks message 3, which was not forgotten."
+    cause = "Message 2 is not followed by message 3, which was not forgotten."
     where = {"namespace": "acme", "user": evil, "notebook": None, "conversation": evil}
     finding = {"rule": "gap", "cause": cause, **where}
     assert json.loads(out) == {"sound": False, "findings": [finding], "more": True}

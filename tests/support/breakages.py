@@ -156,7 +156,9 @@ BREAKAGES = {
         "Reflection 1 has its through_seq beyond last_seq, which is 1.",
         "Version 1 of the profile has its through_seq beyond last_seq, which is 1.",
     ],
-    _chat("last_seq = 8"): ["The conversation lacks message 8, which was not forgotten."],
+    _chat("last_seq = 8"): [
+        "The trace of forgotten message 7 is not followed by message 8, which was not forgotten."
+    ],
     _chat("last_turn = 2"): [
         "Message 5 has its turn beyond last_turn, which is 2.",
         "Turn 3 has its number beyond last_turn, which is 2.",
@@ -175,14 +177,14 @@ BREAKAGES = {
         "Index entry 1 matches no message or current note.",
     ],
     _lost("messages", "seq = 2"): [
-        "The conversation lacks message 2, which was not forgotten.",
+        "Message 1 is not followed by message 2, which was not forgotten.",
         "Turn 1 lacks its answer, message 2.",
         "Correction 1 of message 2 belongs to message 2, which is missing.",
     ],
     "DELETE FROM messages WHERE conversation = 2 AND seq = 1": [
-        "The conversation lacks message 1, which was not forgotten."
+        "The conversation lacks its first message, which was not forgotten."
     ],
-    _lost("forgotten"): ["The conversation lacks message 7, which was not forgotten."],
+    _lost("forgotten"): ["Message 6 is not followed by message 7, which was not forgotten."],
     "UPDATE forgotten SET seq = 3": ["Message 3 is marked as forgotten, but is still there."],
     message("id = 'q1'", "seq = 3"): ["Message 3 has the id of message 1."],
     message("turn = 1", "seq = 4"): [

@@ -13,6 +13,7 @@ from lastspoke.store.check.rules import (
     look_up,
     nearby,
     of_conversation,
+    of_message,
     of_owner,
     orphan,
     previous,
@@ -142,7 +143,7 @@ INDEXED_MESSAGES = MESSAGES._replace(
     ]
 )
 
-_ITS_MESSAGE = "x.seq = r.seq AND x.entry = r.number AND x.role = r.role"
+_ITS_MESSAGE = of_message("x.entry = r.number AND x.role = r.role", "r.seq")
 _ITS_NOTE = "x.id = r.note AND x.entry = r.number AND x.superseded_by IS NULL"
 
 ENTRIES = Table(
@@ -154,7 +155,7 @@ ENTRIES = Table(
         counted("number", "last_entry", of_owner),
         Rule(
             "index",
-            f"""r.terms IS NOT NULL AND {nearby("1", "messages", _ITS_MESSAGE)} IS NULL
+            f"""r.terms IS NOT NULL AND {_ITS_MESSAGE} IS NOT TRUE
                                     AND {look_up("1", "notes", _ITS_NOTE)} IS NULL""",
             "matches no message or current note",
         ),

@@ -42,8 +42,22 @@ def previous(what: str, table: str, column: str) -> str:
     return nearby(what, table, f"x.{column} < r.{column}", f"x.{column} DESC")
 
 
+def _seek(what: str, table: str, column: str, value: str, among: str = "TRUE") -> str:
+    """For a table with two unique indexes that begin alike.
+
+    With no statistics, PostgreSQL may look for a number by scanning the index of ids. Asking for
+    the first row from that number on, in order, leaves it only the primary key.
+    """
+    found = f"CASE WHEN x.{column} = {value} THEN {what} END"
+    return look_up(found, table, f"{among} AND x.{column} >= {value}", f"x.{column}")
+
+
+def of_message(what: str, seq: str, conversation: str = "r.conversation") -> str:
+    return _seek(what, "messages", "seq", seq, f"x.conversation = {conversation}")
+
+
 def of_conversation(what: str) -> str:
-    return look_up(what, "conversations", "x.number = r.conversation")
+    return _seek(what, "conversations", "number", "r.conversation")
 
 
 def of_owner(what: str) -> str:

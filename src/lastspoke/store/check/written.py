@@ -13,6 +13,7 @@ from lastspoke.store.check.rules import (
     look_up,
     nearby,
     of_conversation,
+    of_message,
     of_owner,
     orphan,
     previous,
@@ -24,32 +25,38 @@ def _read_message(body: Any) -> str:
     return codec.decode("user", body).text
 
 
-def _said_here(message: str, began: str) -> str:
+def _said_here(message: str) -> str:
     """Surely no copy. `origin` alone cannot tell, as it is cleared when the original expires."""
+    began = of_conversation("x.created_at")
     return f"({message}.learn > 0 OR {message}.origin IS NULL AND {message}.created_at >= {began})"
 
 
-def _in_log(table: str, where: str) -> str:
-    return look_up("1", table, f"x.conversation = r.number AND {where}")
+def _absent(seq: str) -> str:
+    """Neither in the row's conversation, nor forgotten from it."""
+    trace = nearby("1", "forgotten", f"x.seq = {seq}")
+    return f"{of_message('1', seq)} IS NULL AND {trace} IS NULL"
+
+
+def _its(what: str, table: str, where: str = "TRUE", order: str = "") -> str:
+    """As `nearby`, for the conversation's own row."""
+    return look_up(what, table, f"x.conversation = r.number AND {where}", order)
 
 
 # A fork keeps the seqs of what it copies and leaves out what was retracted or unfinished. Nor is a
 # fork always known as one: an export drops the link once its source is gone. So a gap is a fault if
 # it follows a message that is no copy, or if the log's size shows that it began with more.
-_AFTER_ITS_OWN = _in_log("messages", f"x.seq < due.seq AND {_said_here('x', 'r.created_at')}")
-_SIZE_AT_START = look_up("x.tokens_before", "messages", "x.conversation = r.number", "x.seq")
-_FIRST_GAP = f"""(
-    SELECT MIN(due.seq) FROM (
-        SELECT 1 AS seq
-        UNION ALL SELECT seq + 1 FROM messages WHERE owner = r.owner AND conversation = r.number
-        UNION ALL SELECT seq + 1 FROM forgotten WHERE owner = r.owner AND conversation = r.number
-    ) due
-    WHERE CASE WHEN due.seq > r.last_seq
-                 OR {_in_log("messages", "x.seq = due.seq")} IS NOT NULL
-                 OR {_in_log("forgotten", "x.seq = due.seq")} IS NOT NULL THEN FALSE
-               WHEN due.seq > 1 THEN {_AFTER_ITS_OWN} IS NOT NULL
-               ELSE COALESCE({_SIZE_AT_START}, r.tokens) > 0
-                    AND {_in_log("forgotten", "TRUE")} IS NULL END)"""
+_AFTER_ITS_OWN = nearby("1", "messages", f"x.seq <= r.seq AND {_said_here('x')}", "x.seq")
+_NO_GAP_FOLLOWS = Rule(
+    "gap",
+    f"""CASE WHEN r.seq < {of_conversation("x.last_seq")} AND {_absent("r.seq + 1")}
+             THEN {_AFTER_ITS_OWN} IS NOT NULL END""",
+    "is not followed by message {}, which was not forgotten",
+    "r.seq + 1",
+)
+_LOST_ITS_START = f"""{_its("1", "forgotten")} IS NULL
+    AND COALESCE({_its("x.tokens_before", "messages", order="x.seq")}, r.tokens) > 0"""
+# The + 0, here and below, has the database search by the id or key rather than by the number.
+_ID_IS_TAKEN = look_up("1", "conversations", "x.id = r.id AND x.number + 0 < r.number")
 _LAST_FRONT = "x.number = r.last_front AND COALESCE(x.agent, '') = COALESCE(r.agent, '')"
 
 CONVERSATIONS = Table(
@@ -59,20 +66,11 @@ CONVERSATIONS = Table(
     [
         has_owner(),
         counted("number", "last_conversation", of_owner),
-        Rule(
-            "duplicate",
-            f"{look_up('1', 'conversations', 'x.id = r.id AND x.number < r.number')} IS NOT NULL",
-            "has the id of an earlier one",
-        ),
-        Rule(
-            "gap",
-            f"{_FIRST_GAP} IS NOT NULL",
-            "lacks message {}, which was not forgotten",
-            _FIRST_GAP,
-        ),
+        Rule("duplicate", f"{_ID_IS_TAKEN} IS NOT NULL", "has the id of an earlier one"),
+        Rule("gap", _LOST_ITS_START, "lacks its first message, which was not forgotten"),
         Rule(
             "missing",
-            f"{_in_log('fronts', _LAST_FRONT)} IS NULL",
+            f"{_its('1', 'fronts', _LAST_FRONT)} IS NULL",
             "has no front {} for its current agent",
             "r.last_front",
         ),
@@ -104,8 +102,8 @@ FRONTS = Table(
     ],
 )
 
-_SAME_ID = nearby("x.seq", "messages", "x.id = r.id AND x.seq + 0 < r.seq")  # + 0: look by id
-_ORIGINAL = look_up("1", "messages", "x.conversation = r.origin AND x.seq = r.origin_seq")
+_SAME_ID = nearby("x.seq", "messages", "x.id = r.id AND x.seq + 0 < r.seq")
+_ORIGINAL = of_message("1", "r.origin_seq", "r.origin")
 _LATEST_CORRECTION = nearby("x.number", "corrections", "x.seq = r.seq", "x.number DESC")
 _TURN_BEGINS = nearby("x.first_seq", "turns", "x.number = r.turn")
 
@@ -116,6 +114,7 @@ MESSAGES = Table(
     [
         in_conversation(),
         counted("seq", "last_seq"),
+        _NO_GAP_FOLLOWS,
         counted("turn", "last_turn"),
         counted("tokens_before", "tokens"),
         Rule("duplicate", f"{_SAME_ID} IS NOT NULL", "has the id of message {}", _SAME_ID),
@@ -136,7 +135,7 @@ MESSAGES = Table(
             _TURN_BEGINS,
             "r.turn",
             # A fork copies only finished turns.
-            when=f"r.in_turn = 1 AND {_said_here('r', of_conversation('x.created_at'))}",
+            when=f"r.in_turn = 1 AND {_said_here('r')}",
         ),
         Rule(
             "forgotten",
@@ -168,7 +167,7 @@ FORGOTTEN = Table(
     "forgotten",
     "The trace of forgotten message {seq}",
     ("owner", "conversation", "seq"),
-    [in_conversation(), counted("seq", "last_seq")],
+    [in_conversation(), counted("seq", "last_seq"), _NO_GAP_FOLLOWS],
 )
 
 CORRECTIONS = Table(
@@ -176,17 +175,16 @@ CORRECTIONS = Table(
     "Correction {number} of message {seq}",
     ("owner", "conversation", "seq", "number"),
     [
-        orphan("message", nearby("1", "messages", "x.seq = r.seq"), "r.seq"),
+        orphan("message", of_message("1", "r.seq"), "r.seq"),
         consecutive("corrections", "number", among="x.seq = r.seq"),
         readable("body", _read_message),
     ],
 )
 
 
-def _lacks(column: str) -> str:
+def _lacks(seq: str) -> str:
     """A fork's copy of a turn has no digest, and may lack messages that were retracted."""
-    kept, gone = (nearby("1", table, f"x.seq = r.{column}") for table in ("messages", "forgotten"))
-    return f"r.input_digest IS NOT NULL AND r.{column} > 0 AND {kept} IS NULL AND {gone} IS NULL"
+    return f"r.input_digest IS NOT NULL AND {seq} > 0 AND {_absent(seq)}"
 
 
 _SAME_KEY = nearby("x.number", "turns", "x.key = r.key AND x.number + 0 < r.number")
@@ -205,11 +203,11 @@ TURNS = Table(
             f"r.first_seq <= {previous('x.answer_seq', 'turns', 'number')}",
             "begins before the turn before it was answered",
         ),
-        Rule("missing", _lacks("input_seq"), "lacks its input, message {}", "r.input_seq"),
-        Rule("missing", _lacks("answer_seq"), "lacks its answer, message {}", "r.answer_seq"),
+        Rule("missing", _lacks("r.input_seq"), "lacks its input, message {}", "r.input_seq"),
+        Rule("missing", _lacks("r.answer_seq"), "lacks its answer, message {}", "r.answer_seq"),
         Rule(
             "mismatch",
-            f"NOT {nearby(_IS_ITS_REPLY, 'messages', 'x.seq = r.answer_seq')}",
+            f"NOT {of_message(_IS_ITS_REPLY, 'r.answer_seq')}",
             "is answered by message {}, which the assistant did not say in it",
             "r.answer_seq",
         ),
