@@ -32,6 +32,7 @@ def fill(memory):
     memory.flush()
     with memory._engine.database.write() as tx:
         tx.run("INSERT INTO vectors (owner, producer, entry, vector) VALUES (1, 'p', 1, ?)", b"0")
+        tx.run("INSERT INTO passages (owner, producer, entry, tokens) VALUES (1, 'p', 1, ?)", b"0")
         tx.run("INSERT INTO user_tokens (digest, owner, expires_at) VALUES (?, 1, 0)", b"0")
         # The model's note gets an id that a finding can be compared with.
         tx.run("UPDATE entries SET note = 'n' WHERE note = (SELECT MIN(id) FROM notes)")
@@ -240,5 +241,6 @@ BREAKAGES = {
         "Note 'n' is not in the index.",
         "A vector by 'p' belongs to index entry 1, which is missing.",
     ],
+    "DELETE FROM vectors": ["A message's passages by 'p' belongs to vector 1, which is missing."],
     "UPDATE entries SET terms = ?": ["Index entry 1 has terms that are not 32-bit hashes."],
 }
