@@ -34,9 +34,10 @@ from lastspoke.server.webhooks import routes as webhook_routes
 from lastspoke.server.webhooks.settings import Webhooks
 
 _MIB = 1024 * 1024
+# A request is tried against each in turn, so the busiest come first.
 _ROUTES = (
-    *(public, chat, socket, proxy, webhook_routes),
-    *(users, conversations, messages, contexts, turns, state, exports),
+    *(messages, turns, contexts, proxy, chat, socket),
+    *(conversations, state, users, exports, webhook_routes, public),
 )
 
 

@@ -99,9 +99,14 @@ def either(one: str | None, other: str | None, what: str) -> str | None:
     return other if one is None else one
 
 
-async def _caller(connection: HTTPConnection) -> Caller:
+def caller_of(connection: HTTPConnection) -> Caller:
+    """For other dependencies, as FastAPI takes long over each one that they would nest."""
     caller: Caller = connection.scope[CALLER]
     return caller
+
+
+async def _caller(connection: HTTPConnection) -> Caller:
+    return caller_of(connection)
 
 
 async def _service(connection: HTTPConnection) -> Service:
@@ -113,12 +118,14 @@ TheCaller = Annotated[Caller, Depends(_caller)]
 TheService = Annotated[Service, Depends(_service)]
 
 
-async def _user(caller: TheCaller, user_id: Id) -> AsyncUser:
-    return AsyncUser(caller.memory.user(user_id))
+async def _user(connection: HTTPConnection, user_id: Id) -> AsyncUser:
+    return AsyncUser(caller_of(connection).memory.user(user_id))
 
 
-async def _conversation(caller: TheCaller, user_id: Id, conversation_id: Id) -> AsyncConversation:
-    return caller.conversation(user_id, conversation_id)
+async def _conversation(
+    connection: HTTPConnection, user_id: Id, conversation_id: Id
+) -> AsyncConversation:
+    return caller_of(connection).conversation(user_id, conversation_id)
 
 
 async def _cleanup() -> AsyncIterator[AsyncExitStack]:

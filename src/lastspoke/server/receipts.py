@@ -15,7 +15,7 @@ from lastspoke.aio.bridge import in_thread
 from lastspoke.engine.credentials import digest
 from lastspoke.errors import Conflict
 from lastspoke.messages.message import Message
-from lastspoke.server.arguments import IdempotencyKey, TheCaller
+from lastspoke.server.arguments import IdempotencyKey, caller_of
 from lastspoke.store import receipts
 from lastspoke.store.namespaces import DAY
 
@@ -33,12 +33,11 @@ class Once:
         ]
 
 
-async def _once(
-    request: Request, caller: TheCaller, key: IdempotencyKey = None
-) -> AsyncIterator[Once]:
+async def _once(request: Request, key: IdempotencyKey = None) -> AsyncIterator[Once]:
     if key is None:
         yield Once()
         return
+    caller = caller_of(request)
     database, name = caller.service.engine.database, digest(f"{caller.identity.namespace}\0{key}")
     asked = ascii([request.method, request.path_params, request.scope["route"].path]).encode()
     content = hmac.digest(key.encode(), asked + await request.body(), "sha256")
