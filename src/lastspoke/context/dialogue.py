@@ -18,8 +18,8 @@ _REASONS: dict[Layer, str] = {
 }
 
 
-Measured: TypeAlias = dict[int, tuple[Message, Piece]]
-"""By seq, a stored message and what the window makes of it at one budget."""
+Measured: TypeAlias = dict[int, tuple[Record, Piece]]
+"""By seq, a record and what the window makes of it at one budget."""
 
 
 class InTurn(NamedTuple):
@@ -56,24 +56,28 @@ def read_dialogue(
     tokens, seeking_input = 0, not inputs
     for record in newest_first:
         message = record.message
-        places[message.seq] = record.said_at
+        places[seq := message.seq] = record.said_at
         if turn and record.turn >= turn.number:
-            if record.turn == turn.number and record.in_turn and message.seq not in input_seqs:
+            if record.turn == turn.number and record.in_turn and seq not in input_seqs:
                 own.insert(0, message)
             continue
         if seeking_input:
             seeking_input = message.role != "user" and (bool(past) or not is_reply(message))
-        known = measured.get(message.seq)
-        if known is None or known[0] is not message:
-            known = message, dialogue_piece("window", message, budget, count)
-            measured[message.seq] = known
-        past.append((record, known[1]))
+        known = measured.get(seq)
+        if known is None or known[0] is not record:
+            known = measured[seq] = record, dialogue_piece("window", message, budget, count)
+        past.append(known)
         tokens += known[1].tokens
         # On to the start of the exchange, within reason, as the window may show it squeezed.
-        if not seeking_input and tokens > (budget if message.role == "user" else 4 * budget):
+        if (
+            tokens > budget
+            and not seeking_input
+            and (message.role == "user" or tokens > 4 * budget)
+        ):
             break
     # What was appended during a turn comes after that turn.
-    past.sort(key=lambda pair: (pair[0].turn, not pair[0].in_turn, pair[0].message.seq))
+    past.reverse()
+    past.sort(key=lambda pair: (pair[0].turn, not pair[0].in_turn))
     while past and past[-1][0].message.seq in input_seqs:
         past.pop()
 

@@ -1,8 +1,7 @@
 """The unit that a context is built from and explained in."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import attrgetter
 from typing import Literal, TypeAlias
@@ -57,7 +56,7 @@ class Later:
 Reason: TypeAlias = str | Later
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Piece:
     """One in the window serves many contexts, so it remembers what they all ask of it."""
 
@@ -66,6 +65,14 @@ class Piece:
     tokens: int
     source: str
     reason: Reason
+    in_system: bool = field(init=False, compare=False)  # goes into the one system message
+    is_plain: bool = field(init=False, compare=False)
+    _packed: bytes = field(default=b"", init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        moved = self.layer == "recall" and self.message.role == "system"
+        object.__setattr__(self, "in_system", moved or self.layer in INSTRUCTIONS)
+        object.__setattr__(self, "is_plain", is_plain(self.message))
 
     def changed(self, message: Message, count: Counter, note: str = "") -> "Piece":
         if message is self.message:
@@ -74,21 +81,13 @@ class Piece:
         reason = self.reason if noted else f"{self.reason}; {note}"
         return Piece(self.layer, message, message_tokens(message, count), self.source, reason)
 
-    @cached_property
-    def is_plain(self) -> bool:
-        return is_plain(self.message)
-
-    @cached_property
     def packed_parts(self) -> bytes:
-        return codec.pack(list(map(codec.encode_part, self.message.parts)))
-
-    @cached_property
-    def in_system(self) -> bool:
-        """Whether it goes into the one system message."""
-        return self.layer in INSTRUCTIONS or (self.layer, self.message.role) == ("recall", "system")
+        if not self._packed:
+            object.__setattr__(self, "_packed", codec.pack_parts(self.message.parts))
+        return self._packed
 
     def because(self, reason: str) -> "Piece":
-        return replace(self, reason=reason)
+        return Piece(self.layer, self.message, self.tokens, self.source, reason)
 
 
 def message_piece(layer: Layer, message: Message, count: Counter, reason: str) -> Piece:

@@ -65,11 +65,13 @@ class LeaseKeeper(PerProcess):
         self._held: weakref.WeakSet[Lease] = weakref.WeakSet()
         self._changed = threading.Condition()
         self._running = False
+        self._wakes_at = 0.0
 
     def keep(self, lease: Lease) -> None:
         with self._changed:
             self._held.add(lease)
-            self._changed.notify()
+            if lease.renew_at < self._wakes_at:  # most turns are over before it has to know
+                self._changed.notify()
             if not self._running:
                 threading.Thread(target=self._loop, name="lastspoke-leases", daemon=True).start()
                 self._running = True
@@ -102,12 +104,16 @@ class LeaseKeeper(PerProcess):
     def _wait_until_due(self) -> bool:
         with self._changed:
             if not self._held:
-                self._changed.wait(1)
+                self._sleep_until(time.monotonic() + 1)
             if (due := min((lease.renew_at for lease in self._held), default=None)) is None:
                 self._running = False
                 return False
-            self._changed.wait(due - time.monotonic())
+            self._sleep_until(due)
             return True
+
+    def _sleep_until(self, moment: float) -> None:
+        self._wakes_at = moment
+        self._changed.wait(moment - time.monotonic())
 
     def _renew_due(self) -> None:
         with self._changed:

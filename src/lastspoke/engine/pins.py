@@ -63,7 +63,7 @@ class Pins:
         `Layout` sees to changes that follow from the log. These are the others, such as a new
         `extra` or a corrected message, which show only by comparing with what was built before.
         """
-        parts = b",".join([piece.packed_parts for piece in draft.pieces if piece.layer != "turn"])
+        parts = b",".join([each.packed_parts() for each in draft.pieces if each.layer != "turn"])
         tools = codec.pack([tool.given for tool in draft.budget.tools])
         prompt = _digest(b"[[%b],%b]" % (parts, tools))
         seqs = [piece.message.seq for piece in draft.pieces if piece.layer == "turn"]

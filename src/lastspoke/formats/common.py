@@ -32,7 +32,11 @@ def sendable(value: Any) -> Any:
     if isinstance(value, str):
         return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
     if isinstance(value, dict):
-        return {sendable(key): sendable(item) for key, item in value.items()}
+        copy = {}
+        for key, item in value.items():  # most are ASCII, and a call for each would double the time
+            name = key if type(key) is str and key.isascii() else sendable(key)
+            copy[name] = item if type(item) is str and item.isascii() else sendable(item)
+        return copy
     return [sendable(item) for item in value] if isinstance(value, list) else value
 
 

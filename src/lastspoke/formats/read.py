@@ -32,6 +32,7 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
+_SPEAKERS = ("user", "assistant", "system")
 _OUR_KEYS = ("metadata", "created_at", "interrupted")
 _UNDERSTOOD = {"role", "content", "id", "name", "tool_calls", "tool_call_id", "is_error"}
 
@@ -72,6 +73,8 @@ def _read(given: object, limits: Limits, role: Role | None, depth: int) -> Itera
 
 
 def _read_mapping(given: Mapping[str, Any], limits: Limits) -> list[Message]:
+    if len(given) == 2 and given.get("role") in _SPEAKERS and type(given.get("content")) is str:
+        return [say(_ROLES[given["role"]], given["content"])]  # by far the most common
     data = plain({k: v for k, v in given.items() if k not in _OUR_KEYS}, "The message", limits)
     messages = _read_shape(data)
     if any(key in data for key in ("choices", "candidates", "object")):

@@ -67,6 +67,8 @@ def check_time(value: object) -> datetime:
 
 
 def _check_part(part: Part, limits: Limits) -> Part:
+    if type(part) is Text and type(part.text) is str and part.phase is None and part.replay is None:
+        return part
     copies: dict[str, Any] = {}
     for field in fields(part):
         value, what = getattr(part, field.name), f"{type(part).__name__}.{field.name}"

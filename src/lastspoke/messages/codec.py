@@ -5,6 +5,7 @@ decode, so a field may be added here but never renamed.
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import MISSING, fields
 from typing import Any
 
@@ -73,6 +74,14 @@ def encode_part(part: Part) -> Json:
         if default is MISSING or value != default:
             data[name] = [encode_part(media) for media in value] if name == "media" else value
     return data
+
+
+def pack_parts(parts: Sequence[Part]) -> bytes:
+    """Mere words are spelled out here, as the encoder is slow to start on anything but a string."""
+    only = parts[0] if len(parts) == 1 else None
+    if isinstance(only, Text) and only.phase is None and only.replay is None:
+        return b'[{"type":"text","text":%b}]' % pack(only.text)
+    return pack(list(map(encode_part, parts)))
 
 
 def _decode_part(data: Json) -> Part:

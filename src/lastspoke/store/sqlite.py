@@ -193,7 +193,8 @@ class Sqlite(PerProcess):
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         with self._changed:
-            self._changed.wait_for(lambda: not self._forking)
+            while self._forking:
+                self._changed.wait()
             self._in_use += 1
             connection = self._idle.pop() if self._idle else None
         try:
@@ -206,7 +207,8 @@ class Sqlite(PerProcess):
                     connection.close()
                 elif connection:
                     self._idle.append(connection)
-                self._changed.notify_all()
+                if self._forking:
+                    self._changed.notify_all()
 
     def _connect(self) -> sqlite3.Connection:
         if sqlite3.sqlite_version_info < _OLDEST_VERSION:
