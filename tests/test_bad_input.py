@@ -81,7 +81,9 @@ BAD_CALLS = {
 BAD_SETTINGS = {
     "url must be a str": {"url": None},
     "url must be the path": {"url": ""},
-    "embedder must be": {"embedder": "other"},
+    "embedder must be": {"embedder": 5},
+    "no folder, and no hub name": {"embedder": "other"},
+    "reranker must be": {"reranker": 5},
     "count_tokens must be": {"count_tokens": 4},
     "pool_size must be": {"url": "postgresql:///app", "pool_size": 0},
     "schema must be": {"url": "postgresql:///app", "schema": 'a"; DROP'},

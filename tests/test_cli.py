@@ -43,6 +43,9 @@ def test_json(cli):
         m["text"] for m in read("show", "today", "-u", "ada", "--transcript", "--limit", 1)
     ] == ["Noted"]
     assert read("recall", "bicycle", "-u", "ada")[0]["message"]["seq"] == 1
+    narrowed = ("recall", "bicycle", "-u", "ada", "-c", "today", "--since", "2026-03-14")
+    assert len(read(*narrowed, "--role", "user", "--until", "2026-03-15")) == 1
+    assert read(*narrowed, "--metadata", '{"channel": "phone"}') == []
     built = read(
         "context", "Hi", "-u", "ada", "-c", "today", "--format", "anthropic", "--budget", 500
     )

@@ -64,6 +64,8 @@ def test_profile_notes_briefing_recall_and_merging(bare, memory):
     (hit,) = bare.post(f"{ADA}/recall", {"query": "aurora", "limit": 1})["data"]
     assert (hit["message"]["conversation_id"], hit["note"]) == ("monday", None)
     assert "aurora" in hit["why"]
+    assert hit["passage"] == hit["text"]
+    assert bare.post(f"{ADA}/recall", {"query": "aurora", "until": "2001-01-01"})["data"] == []
     assert bare.post(f"{ADA}/recall", {"query": "kayak"})["data"][0]["note"] == note
     bare.post(f"{ADA}/notes/{note['id']}/restore", status=204)
     bare.call("DELETE", f"{ADA}/notes/{note['id']}", status=204)

@@ -47,7 +47,7 @@ def reindex(
 
 
 def _embed(job: Reindexing) -> int:
-    done, total, reported = 0, job.count(), time.monotonic()
+    done, total, reported = 0, job.unembedded(), time.monotonic()
     with progress() as bar:
         task = bar.add_task("Embedding", total=total)
         for count in job.embed():

@@ -22,7 +22,7 @@ class Reindexing(NamedTuple):
     embedder: Embedder | None
     namespace: str | None  # None is all
 
-    def count(self) -> int:
+    def unembedded(self) -> int:
         """How many messages and notes have no vectors yet."""
         total = 0
         for owner in self._owners() if self.embedder else ():

@@ -65,6 +65,7 @@ class Relative(NamedTuple):
 
     steps: int
     unit: str
+    wording: str
 
     @property
     def days(self) -> int:
@@ -96,7 +97,7 @@ def find_relative(text: str) -> Relative | None:
         return None
     word, unit, *_ = *filter(None, match.groups()), "day"
     steps = _STEPS[word] if word in _STEPS else -int(_COUNT.get(word, word))
-    return Relative(steps, "day" if unit == "morning" else unit)
+    return Relative(steps, "day" if unit == "morning" else unit, match[0])
 
 
 def find_dates(query: str) -> list[NamedDate]:

@@ -76,6 +76,10 @@ class Query(NamedTuple):
         return _PLEASANTRIES.issuperset(self.words.values()) and not (self.words and asks_back)
 
     @property
+    def asks_assistant(self) -> bool:
+        return bool(_ASSISTANT_SPOKE.search(self.text))
+
+    @property
     def asks_when(self) -> bool:
         return bool(_ASKS_WHEN.search(self.own))
 
@@ -87,7 +91,7 @@ class Query(NamedTuple):
         may_be_ahead = not relative.steps or f"on {relative.unit}" in self.own.lower()
         if may_be_ahead and not _PAST.search(self.own):
             return None
-        tells = len(self.words) > 3 or "i" in terms.words(self.own)
+        tells = len(self.words) > 5 or _PAST.search(self.own) or "i" in terms.words(self.own)
         if tells and not _LOOKS_BACK.search(self.own):
             return None
         return relative.span(datetime.now(UTC))
@@ -98,7 +102,7 @@ class Query(NamedTuple):
     def named_speakers(self, speakers: Iterable[Speaker]) -> set[Speaker]:
         """Who the query asks about, if that is just one person."""
         speakers = list(speakers)
-        if _ASSISTANT_SPOKE.search(self.text):
+        if self.asks_assistant:
             return {speaker for speaker in speakers if speaker[0] == "assistant"}
         words = set(terms.words(self.text))
         named: set[Speaker] = {

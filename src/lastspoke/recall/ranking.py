@@ -17,12 +17,12 @@ from lastspoke.store.entries import from_key
 _MOST_SPARE = 20
 
 # Standard scores always have a winner, so relevance is judged on absolute evidence: the cosine,
-# plus the share of the query's terms that a message holds.
+# plus the share of the query that a message holds.
 _COVERAGE = 0.4
 _SHARE_OF_BEST = 0.5
 
 _SAME_SUBJECT = 0.33  # the mean of its cosines with the query and with the best hit
-_NEWER_WITHIN = 3.5  # of the best score
+_NEWER_WITHIN, _TIED = 3.0, 1.0  # of the best score
 
 
 class Ranked(NamedTuple):
@@ -54,7 +54,7 @@ def rank(
 
     bar = _bar(candidates.among)
     by_keywords = np.where(candidates.rare | (coverage >= 0.5), bar, 0)
-    evidence = np.where(embedded, cosine + _COVERAGE * coverage, by_keywords)
+    evidence = np.where(embedded, cosine + _COVERAGE * measured.held, by_keywords)
     dated = np.maximum(signals["date"], signals["speaks of the date"])
     convincing = (evidence >= bar) | (dated == 1) | identified
     # The answer to a matching question often shares no word with it.
@@ -72,8 +72,9 @@ def rank(
     spare = np.concatenate([rest[identified[rest]], rest[(named & ~identified)[rest]][:5]])
     newer = None
     if len(order) and convincing.any():
-        # A context has room to spare, whereas a hit would take the place of another.
-        close = relevant_only | (scores >= scores[order[0]] - _NEWER_WITHIN)
+        # It takes another hit's place, so it must be close, unless there are hits to spare.
+        behind = scores[order[0]] - scores
+        close = (behind <= _NEWER_WITHIN) | relevant_only | (behind[order[:limit][-1]] < _TIED)
         newer = _last_word(candidates, order[0], close, cosine, coverage, chance)
 
     def described(at: int) -> tuple[Place, Signals]:
@@ -116,7 +117,7 @@ def _last_word(
     )
     same_subject = np.where(
         np.isnan(cosine + cosine[best]),
-        (coverage > 0) & (coverage >= coverage[best] / 2),
+        (coverage > 0) & (coverage >= coverage[best] / 3),
         (cosine + alike) / 2 >= _SAME_SUBJECT,
     )
     later = (time > time[best]) | ((time == time[best]) & (entry > entry[best]))

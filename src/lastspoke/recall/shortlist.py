@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastspoke.recall import meaning, terms, traits
+from lastspoke.recall.dates import find_relative
 from lastspoke.recall.embedders.embedder import Asked
 from lastspoke.recall.index import Array, Index
 from lastspoke.recall.keywords import bm25
@@ -49,7 +50,9 @@ def shortlist(
     opens = np.diff(places >> 32, prepend=-1) != 0
     conversation, starts = np.cumsum(opens) - 1, np.flatnonzero(opens)
 
-    searched = _terms(index, query)
+    flags = index.traits.values[rows]
+    by_date = _by_date(query, index.time.values[rows], flags)
+    searched = _terms(index, query, dated=bool(by_date["date"].any()))
     where, which = index.occurrences(searched, rows)
     keywords = bm25(where, which, lengths, len(searched))
     whole = bm25(conversation[where], which, np.add.reduceat(lengths, starts), len(searched)).score
@@ -57,8 +60,7 @@ def shortlist(
     opening, anywhere = _z_or(cosines.opening[rows], wording), _z_or(cosines.closest[rows], wording)
     match = z(0.4 * wording + 0.3 * opening + 0.3 * anywhere)
 
-    flags, positive = index.traits.values[rows], np.maximum(match, 0)
-    is_note = places >> 32 > FIRST_NOTE
+    positive, is_note = np.maximum(match, 0), places >> 32 > FIRST_NOTE
     signals = {
         "match": match,
         "meaning": opening,
@@ -70,7 +72,7 @@ def shortlist(
         "personal": (flags & traits.PERSONAL > 0) | is_note,
         "says when": flags & (traits.DATED * query.asks_when) > 0,
         **_by_speaker(index, query, rows),
-        **_by_date(query, index.time.values[rows], flags),
+        **by_date,
     }
     score = 1e-9 * np.arange(len(rows))  # ties go to the newest
     for name, weight in FIRST_PASS.items():
@@ -121,9 +123,12 @@ def _z_or(cosines: Array, otherwise: Array) -> Array:
     return scores
 
 
-def _terms(index: Index, query: Query) -> list[int]:
-    """A speaker's name says whose words are wanted. Messages that hold it are mostly others'."""
+def _terms(index: Index, query: Query, *, dated: bool) -> list[int]:
+    """Less the words that say whose and which day's messages are wanted, as others hold those."""
     names = {word for _, name in index.speakers if name for word in terms.words(name)[:1]}
+    if dated and query.relative_span() and (relative := find_relative(query.own)):
+        when = set(terms.words(relative.wording))
+        return sorted(term for term, word in query.words.items() if word not in names | when)
     return sorted([term for term, word in query.words.items() if word not in names] or query.words)
 
 
@@ -140,7 +145,9 @@ def _by_speaker(index: Index, query: Query, rows: Array) -> dict[str, Array]:
     named, speakers = query.named_speakers(index.speakers), index.speaker.values[rows]
     is_named = np.array([each in named for each in index.speakers])
     is_user = np.array([not named and each == ("user", None) for each in index.speakers])
-    return {"speaker": is_named.take(speakers), "user": is_user.take(speakers)}
+    # What the assistant answered seldom has the question's words, while the question has them all.
+    strength = 2 if query.asks_assistant else 1
+    return {"speaker": strength * is_named.take(speakers), "user": is_user.take(speakers)}
 
 
 def _by_date(query: Query, times: Array, flags: Array) -> dict[str, Array]:

@@ -12,6 +12,8 @@ from lastspoke.recall.shortlist import Shortlist, z
 Means: TypeAlias = Literal["keywords", "vectors", "tokens"]
 
 _MOST_WORDS = 16
+_TAMED = 3  # standard scores grow ever more slowly beyond about this
+_UNBOUNDED = ("words", "words around it", "meaning anywhere", "distinct meaning", "answers a match")
 # The token match of a word that is absent, and of one that is there.
 _ABSENT, _PRESENT = 0.2, 0.65
 
@@ -19,6 +21,7 @@ _ABSENT, _PRESENT = 0.2, 0.65
 class Measured(NamedTuple):
     means: Means  # the best that the embedder allows
     signals: dict[str, Array]
+    held: Array  # the share of the query that it holds, in those or in other words
     passage: Array
     chance: float
 
@@ -51,7 +54,10 @@ def measure(candidates: Shortlist, asked: Asked | None, stored: dict[int, bytes]
         "words around it": z(around @ weight),
         "words in its conversation": z(throughout @ weight),
     }
-    return Measured(means, signals, passage, asked.chance if asked else 0)
+    # Or one outlier would outweigh speaker and date together.
+    signals |= {name: _TAMED * np.arcsinh(signals[name] / _TAMED) for name in _UNBOUNDED}
+    held = np.maximum(coverage, matches @ weight)
+    return Measured(means, signals, held, passage, asked.chance if asked else 0)
 
 
 def _distinct_meaning(candidates: Shortlist, asked: Asked | None) -> Array:

@@ -68,10 +68,6 @@ class Source:
         if (self._folder or not force) and (files := self.at_hand()):
             return files
         try:
-            hub = _hub()
-            # The download retries an unreachable hub for half a minute, warning each time.
-            url = hub.hf_hub_url(self.name, _TOKENIZER, revision=self._revision)
-            hub.get_hf_file_metadata(url, timeout=10)
             if not self.is_default:
                 self._fetch(_POOLING, force)  # first, so that it is there once the graph is
             tokenizer = self._fetch(_TOKENIZER, force)
@@ -79,7 +75,7 @@ class Source:
         except Exception as error:
             raise ModelError(f"Cannot download {self.name} ({first_line(error)}).") from error
         if not (tokenizer and graph):
-            raise ModelError(f"Cannot use {self.name}, as it does not hold {self._needs}.")
+            raise ModelError(f"The hub has no {self.name} that holds {self._needs}.")
         return Files(tokenizer, graph)
 
     def _find(self, name: str) -> Path | None:
@@ -91,10 +87,15 @@ class Source:
     def _fetch(self, name: str, force: bool) -> Path | None:
         hub = _hub()
         try:
-            options = {"revision": self._revision, "force_download": force}
-            return Path(hub.hf_hub_download(self.name, name, **options))
-        except hub.errors.RemoteEntryNotFoundError:
-            return None
+            # The download would retry an unreachable hub for half a minute, warning each time.
+            url = hub.hf_hub_url(self.name, name, revision=self._revision)
+            hub.get_hf_file_metadata(url, timeout=10)
+        except hub.errors.HfHubHTTPError as error:
+            if error.response.status_code == 404:
+                return None
+            raise
+        options = {"revision": self._revision, "force_download": force}
+        return Path(hub.hf_hub_download(self.name, name, **options))
 
 
 def first_line(error: Exception) -> str:
