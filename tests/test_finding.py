@@ -215,7 +215,7 @@ def test_filters(memory):
 
     assert found() == {"one", "two", "three", "four", "note"}
     assert found(since=date(2026, 2, 1), until="2026-04-01") == {"two", "three"}
-    assert found(until=datetime(2026, 1, 2)) == {"one"}
+    assert found(until=datetime(2026, 1, 2, tzinfo=UTC)) == {"one"}
     assert found(conversation="call") == {"one", "two"}
     assert found(conversation="fork") == {"one", "four"}
     assert found(conversation="none") == set()
