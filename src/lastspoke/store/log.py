@@ -211,10 +211,11 @@ def places(tx: Transaction, row: Row, through: int) -> set[Place]:
 
 def leading_instructions(tx: Transaction, row: Row) -> list[Record]:
     """The system messages that come before all others."""
-    sql = f"""{_SELECT} AND m.seq < COALESCE((
-                  SELECT seq FROM messages WHERE owner = ? AND conversation = ? AND role <> 'system'
-                  ORDER BY seq LIMIT 1), ?) ORDER BY m.seq"""
-    return [_record(row.id, columns) for columns in tx.rows(sql, *row.key, *row.key, bound(None))]
+    # Not a subquery: PostgreSQL would plan for a third of the log, and take longer as that grows.
+    sql = f"SELECT m.seq {_IN_CONVERSATION} AND m.role <> 'system' ORDER BY m.seq LIMIT 1"
+    found = tx.rows(sql, *row.key)
+    last_seq = found[0][0] - 1 if found else row.last_seq
+    return between(tx, row, 1, last_seq) if last_seq else []
 
 
 def start_of_page(tx: Transaction, row: Row, last_seq: int, tokens: int) -> int:
