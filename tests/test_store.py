@@ -246,6 +246,14 @@ class TestPostgres:
             with memory._engine.database.read() as tx:
                 assert bool(tx.rows("SELECT 1 FROM pg_prepared_statements")) != pooled
 
+    def test_no_plan_scans_a_table_for_being_small(self, postgres_url):
+        with Memory(postgres_url, embedder=None, background=False) as memory:
+            memory.conversation("c", user="ada").append(user("Hi"))
+            with memory._engine.database.write() as tx:
+                tx.run("ANALYZE messages")
+                plan = tx.rows("EXPLAIN SELECT * FROM messages WHERE owner = 1")
+        assert "Index" in str(plan)
+
     def test_the_pool_size_is_a_bound(self, postgres_url):
         with Memory(f"{postgres_url}&pool_size=1", embedder=None, timeout=0.5) as memory:
             memory.users()

@@ -72,9 +72,12 @@ class Postgres(PerProcess):
         self.label = f"PostgreSQL at {place}, schema {schema}"
         self._schema, self._pool_size, self._timeout = schema, pool_size, timeout
         self._quoted = '"' + schema.replace('"', '""') + '"'
+        # A prepared plan would go on scanning a table that was small when it was made. Forbidding
+        # that inflates the cost of a scan that is needed, which must not set off the compiler.
         # The last setting frees a user's lock if its holder is paused in mid-transaction.
         self._settings = (
             f"SET LOCAL search_path = {self._quoted};"
+            "SET LOCAL enable_seqscan = off;SET LOCAL jit = off;"
             f"SET LOCAL statement_timeout = {round(timeout * 1000)};"
             f"SET LOCAL idle_in_transaction_session_timeout = {round(timeout * 1000)}"
         )
@@ -110,6 +113,7 @@ class Postgres(PerProcess):
 
     def prepare_to_migrate(self, tx: Transaction) -> None:
         tx.run("SET LOCAL statement_timeout = 0")
+        tx.run("SET LOCAL enable_seqscan = on")
         tx.rows(
             "SELECT 1 FROM pg_advisory_xact_lock(?)",
             zlib.crc32(f"lastspoke {self._schema}".encode()),
