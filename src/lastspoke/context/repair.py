@@ -102,9 +102,9 @@ class _Repairer:
         return repaired
 
     def _round(self, each: Round, pieces: list[Piece]) -> list[Piece]:
+        if len(each.said) == 1 and (only := pieces[each.said[0]]).is_plain:
+            return [only]
         said = [pieces[at] for at in each.said]
-        if len(said) == 1 and said[0].is_plain:
-            return said
         if said[0].message.role == "tool":
             self.left_out.append(said[0].because("answers no call in this context"))
             return []
@@ -139,20 +139,24 @@ class _Repairer:
         name = call.name
         if name not in self._declared:
             name = _NOT_IN_NAMES.sub("_", name)[:64] or "tool"
-        return replace(call, id=id, name=name, arguments=call.arguments.strip() or "{}")
+        arguments = call.arguments.strip() or "{}"
+        if (id, name, arguments) == (call.id, call.name, call.arguments):
+            return call
+        return replace(call, id=id, name=name, arguments=arguments)
 
     def _answer(self, call: ToolCall, piece: Piece | None) -> Piece:
         if piece is None:
             return self.insert(missing_result(call), f"the call to {call.name} has no result")
         (result,) = piece.message.parts
         assert isinstance(result, ToolResult)
-        linked = replace(result, call_id=call.id, name=call.name)
+        if (result.call_id, result.name) == (call.id, call.name):
+            return piece
         # Only the labels change, and counting a long result again is slow.
-        tokens = piece.tokens - self._labels(result) + self._labels(linked)
-        return replace(piece, message=replace(piece.message, parts=(linked,)), tokens=tokens)
-
-    def _labels(self, result: ToolResult) -> int:
-        return self._count(result.call_id) + self._count(result.name or "")
+        tokens = piece.tokens - self._count(result.name or "") + self._count(call.name)
+        if result.call_id != call.id:
+            tokens += self._count(call.id) - self._count(result.call_id)
+        message = replace(piece.message, parts=(replace(result, call_id=call.id, name=call.name),))
+        return Piece(piece.layer, message, tokens, piece.source, piece.reason)
 
 
 def clean(message: Message) -> Message:
