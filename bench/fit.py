@@ -22,7 +22,7 @@ from common.sets import UserData, read_sets
 from recall import load
 
 from lastspoke import Memory
-from lastspoke.recall.index import Array
+from lastspoke.recall.columns import Array
 from lastspoke.recall.query import Query
 from lastspoke.recall.shortlist import SIZE
 from lastspoke.recall.signals import measure

@@ -330,3 +330,18 @@ def test_what_was_stored_before_there_were_passages_is_found_and_then_completed(
     assert ("keywords of 3 " in out, "Embedded 3 " in out) == (True, True)
     assert sql("SELECT COUNT(*) FROM passages WHERE length(tokens) > 0") == [(3,)]
     assert lastspoke("--db", url, "reindex")[0].startswith("Embedded 0 ")
+
+
+def test_among_thousands_the_closest_is_found_with_its_exact_similarity(sqlite_url):
+    def random_vectors(texts):
+        seeds = (zlib.crc32(text.split()[-1].lstrip("#n").encode()) for text in texts)
+        return [np.random.default_rng(seed).normal(size=200) for seed in seeds]
+
+    with Memory(sqlite_url, embedder=FunctionEmbedder(random_vectors, batch=500)) as memory:
+        for start, end in ((0, 2500), (2500, 2600), (2600, 4000)):
+            memory.conversation(user="ada").append(user(f"item {n}") for n in range(start, end))
+            memory.flush()
+            for n in (1234, end - 1):
+                (hit,) = memory.user("ada").recall(f"n{n}", limit=1)
+                assert (hit.text, hit.why) == (f"item {n}", "similarity 1.00")
+                assert memory.user("ada").recall(f"{n} or so")[0].text == f"item {n}"

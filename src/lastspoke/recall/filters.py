@@ -16,7 +16,8 @@ from lastspoke.store.dialect import Transaction, to_micros
 from lastspoke.store.owners import OwnerKey
 
 if TYPE_CHECKING:
-    from lastspoke.recall.index import Array, Index
+    from lastspoke.recall.columns import Array
+    from lastspoke.recall.index import Index
     from lastspoke.recall.shortlist import Shortlist
 
 _FIRST_READ, _MOST_READ = 200, 5000

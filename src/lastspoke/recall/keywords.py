@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastspoke.recall.index import Array
+from lastspoke.recall.columns import Array
 
 _K1, _B = 1.2, 0.5
 _RARE = 0.05

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lastspoke.recall.columns import Array
 from lastspoke.recall.embedders.embedder import Asked
-from lastspoke.recall.index import Array, Index
+from lastspoke.recall.index import Index
 
 
 class Cosines(NamedTuple):
@@ -38,10 +39,10 @@ def unit(asked: Asked) -> Array:
 
 def openings(index: Index, rows: Array) -> Array:
     """The vectors of these rows' first passages, at unit length. Zeros where there is none yet."""
-    first = index.first
-    if not len(first.row.values):
+    embedded = index.first.row.values
+    if not len(embedded):
         return np.zeros((len(rows), 1), np.float32)
-    at = np.minimum(np.searchsorted(first.row.values, rows), len(first.row.values) - 1)
-    scale = (first.row.values[at] == rows) / first.norm.values[at]
-    units: Array = first.values.values[at] * scale[:, None]
+    at = np.minimum(embedded.searchsorted(rows.astype(embedded.dtype)), len(embedded) - 1)
+    units = index.first.units(at)
+    units[embedded[at] != rows] = 0
     return units

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from lastspoke.messages.message import Place
+from lastspoke.recall.columns import Array
 from lastspoke.recall.hit import Signals
-from lastspoke.recall.index import Array
 from lastspoke.recall.query import Query
 from lastspoke.recall.shortlist import Shortlist
 from lastspoke.recall.signals import Measured
 from lastspoke.recall.weights import MEANS, WEIGHTS
 from lastspoke.store.entries import from_key
 
+_WEIGHTS = dict(zip(MEANS, np.array(list(WEIGHTS.values())).T, strict=True))
 _MOST_SPARE = 20
 
 # Standard scores always have a winner, so relevance is judged on absolute evidence: the cosine,
@@ -33,8 +34,9 @@ class Ranked(NamedTuple):
 
 
 def score(measured: Measured) -> Array:
-    weights = np.array(list(WEIGHTS.values()))[:, MEANS.index(measured.means)]
-    scores: Array = weights @ np.array([measured.signals[name] for name in WEIGHTS])
+    scores: Array = _WEIGHTS[measured.means] @ np.array(
+        [measured.signals[name] for name in WEIGHTS]
+    )
     return scores
 
 
@@ -69,7 +71,7 @@ def rank(
     if relevant_only:
         order = order[relevant[order]]
     rest = order[limit:]
-    spare = np.concatenate([rest[identified[rest]], rest[(named & ~identified)[rest]][:5]])
+    spare = np.concatenate([rest[identified[rest]], rest[:3][(named & ~identified)[rest[:3]]]])
     newer = None
     if len(order) and convincing.any():
         # It takes another hit's place, so it must be close, unless there are hits to spare.
@@ -77,18 +79,30 @@ def rank(
         close = (behind <= _NEWER_WITHIN) | relevant_only | (behind[order[:limit][-1]] < _TIED)
         newer = _last_word(candidates, order[0], close, cosine, coverage, chance)
 
-    def described(at: int) -> tuple[Place, Signals]:
-        return from_key(int(candidates.place[at])), Signals(
-            score=round(float(scores[at]), 4),
-            similarity=round(float(candidates.cosine[at]), 2) if embedded[at] else None,
-            speaker=bool(signals["speaker"][at]),
-            date=bool(dated[at]),
-            beside_match=bool(beside_match[at] and not convincing[at]),
-            passage=int(measured.passage[at]) if embedded[at] else None,
-        )
-
     best = [*order[:limit].tolist(), *spare[:_MOST_SPARE].tolist()]
-    return Ranked(list(map(described, best)), None if newer is None else described(newer))
+    chosen = np.array(best if newer is None else [*best, newer], int)
+    columns = (
+        *(candidates.place, scores.round(4), candidates.cosine.astype(float).round(2), embedded),
+        *(signals["speaker"] > 0, dated > 0, beside_match & ~convincing, measured.passage),
+    )
+    described = [
+        _describe(*row) for row in zip(*(c[chosen].tolist() for c in columns), strict=True)
+    ]
+    return Ranked(described[: len(best)], None if newer is None else described[-1])
+
+
+def _describe(
+    key: int,
+    score: float,
+    cosine: float,
+    embedded: bool,
+    speaker: bool,
+    date: bool,
+    beside_match: bool,
+    passage: int,
+) -> tuple[Place, Signals]:
+    similarity, closest = (cosine, passage) if embedded else (None, None)
+    return from_key(key), Signals(score, similarity, speaker, date, beside_match, closest)
 
 
 def _bar(messages: int) -> float:

@@ -148,7 +148,7 @@ def _exact_first(query: Query, found: list[Found]) -> list[Found]:
         lift = sum(_EXACT_IDENTIFIER if literal.is_identifier else _EXACT_NAME for literal in held)
         return _scored(each, round(each.signals.score + lift, 4)) if lift else each
 
-    return sorted(map(lifted, found), key=lambda each: -each.signals.score)
+    return sorted(map(lifted, found) if query.literals else found, key=lambda f: -f.signals.score)
 
 
 def _with_newer(found: list[Found], latest: Found, at: int) -> list[Found]:

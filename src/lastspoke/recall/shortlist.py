@@ -1,23 +1,21 @@
 """The first pass, over all of one owner's messages. Every statistic comes from that owner alone."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from lastspoke.recall import meaning, terms, traits
+from lastspoke.recall import meaning, priors, terms, traits
+from lastspoke.recall.columns import Array
 from lastspoke.recall.dates import find_relative
 from lastspoke.recall.embedders.embedder import Asked
-from lastspoke.recall.index import Array, Index
+from lastspoke.recall.index import Index
 from lastspoke.recall.keywords import bm25
 from lastspoke.recall.query import Query
 from lastspoke.recall.weights import FIRST_PASS
-from lastspoke.store.dialect import from_micros, to_micros
-from lastspoke.store.entries import FIRST_NOTE
+from lastspoke.store.entries import FIRST_NOTE, place_key
 
 SIZE = 100
-
-_DAY = 86_400_000_000
-_DAYS_BEFORE, _DAYS_AFTER = 1, 4  # people talk about a day mostly after it
 
 
 class Shortlist(NamedTuple):
@@ -45,52 +43,67 @@ def shortlist(
     """Statistics and neighbours come from the `known` rows, and candidates from the `wanted`."""
     # In the order said, so that neighbours in a conversation are neighbours in every array.
     rows = np.flatnonzero(known)
-    rows = rows[np.argsort(index.place.values[rows], kind="stable")]
-    places, lengths = index.place.values[rows], index.length.values[rows]
-    opens = np.diff(places >> 32, prepend=-1) != 0
-    conversation, starts = np.cumsum(opens) - 1, np.flatnonzero(opens)
+    places = index.place.values.take(rows)
+    if (places[1:] < places[:-1]).any():
+        rows = rows.take(np.argsort(places, kind="stable"))
+        places = index.place.values.take(rows)
+    talk = _Conversations.of(places)
+    lengths, flags = index.length.values.take(rows), index.traits.values.take(rows)
 
-    flags = index.traits.values[rows]
-    by_date = _by_date(query, index.time.values[rows], flags)
-    searched = _terms(index, query, dated=bool(by_date["date"].any()))
-    where, which = index.occurrences(searched, rows)
+    by_date = priors.by_date(index, query, rows, flags)
+    searched = _terms(index, query, dated=bool(by_date and by_date["date"].any()))
+    where, which = _occurrences(index, searched, rows)
     keywords = bm25(where, which, lengths, len(searched))
-    whole = bm25(conversation[where], which, np.add.reduceat(lengths, starts), len(searched)).score
+    whole = bm25(talk.number[where], which, np.add.reduceat(lengths, talk.starts), len(searched))
     cosines, wording = meaning.cosines(index, asked), z(keywords.score)
-    opening, anywhere = _z_or(cosines.opening[rows], wording), _z_or(cosines.closest[rows], wording)
-    match = z(0.4 * wording + 0.3 * opening + 0.3 * anywhere)
+    embedded = ~np.isnan(first := cosines.opening.take(rows))
+    opening = anywhere = _z_or(first, embedded, wording)
+    if cosines.closest is not cosines.opening:
+        anywhere = _z_or(cosines.closest.take(rows), embedded, wording)
+    match = z(0.4 * wording + 0.3 * (opening + anywhere))
 
-    positive, is_note = np.maximum(match, 0), places >> 32 > FIRST_NOTE
+    positive = np.maximum(match, 0)
     signals = {
         "match": match,
         "meaning": opening,
         "meaning anywhere": anywhere,
-        "near a match": _nearby(positive, opens),
-        "answers a match": np.roll(positive * (flags & traits.ASKS > 0), 1) * ~opens,
-        "best in its conversation": np.maximum.reduceat(match, starts)[conversation],
-        "keywords in its conversation": z(whole)[conversation],
-        "personal": (flags & traits.PERSONAL > 0) | is_note,
+        "near a match": talk.nearby(positive),
+        "best in its conversation": talk.each(np.maximum.reduceat(match, talk.starts)),
+        "keywords in its conversation": talk.each(z(whole.score)),
+        "personal": (flags & traits.PERSONAL > 0) | (places > place_key(FIRST_NOTE, 0)),
         "says when": flags & (traits.DATED * query.asks_when) > 0,
-        **_by_speaker(index, query, rows),
+        **priors.by_speaker(index, query, rows),
         **by_date,
     }
-    score = 1e-9 * np.arange(len(rows))  # ties go to the newest
-    for name, weight in FIRST_PASS.items():
-        score += weight * signals[name]
+    score = np.linspace(0, 1e-4, len(rows))  # ties go to the newest
+    for name in filter(signals.__contains__, FIRST_PASS):
+        score += FIRST_PASS[name] * signals[name]
     for literal in query.literals:
         if literal.is_identifier and literal.terms.issubset(searched):
             score += 1000 * keywords.hold_all(list(map(searched.index, literal.terms)))
 
-    findable = ~np.isnan(cosines.opening[rows]) | (whole > 0)[conversation]
-    findable |= (signals["date"] > 0) | (signals["speaks of the date"] > 0)
-    if not len(best := np.flatnonzero(findable & wanted[rows])):
+    findable = embedded | talk.each(whole.score > 0)
+    for values in by_date.values():
+        findable |= values > 0
+    if not len(best := np.flatnonzero(findable & wanted.take(rows))):
         return None
     if len(best) > size:
-        best = np.sort(best[np.argpartition(score[best], -size)[-size:]])
-    signals = {name: values[best] for name, values in signals.items()}
-    signals["early"] = ~is_note[best] / (1 + (best - starts[conversation[best]]) / 2)
-    signals["brief"] = -np.log1p(lengths[best] / 100)
+        best = np.sort(best[np.argpartition(score.take(best), -size)[-size:]])
+
+    into = best - talk.starts[talk.number[best]]
+    follows_question = (into > 0) & (flags[best - 1] & traits.ASKS > 0)
+    signals = {
+        **dict.fromkeys(("date", "speaks of the date"), np.zeros(len(best))),
+        **{name: values[best] for name, values in signals.items()},
+        "answers a match": positive[best - 1] * follows_question,
+        "early": (places[best] >> 32 < FIRST_NOTE) / (1 + into / 2),
+        "brief": -np.log1p(lengths[best] / 100),
+    }
     held, chosen = keywords.held_by(best), rows[best]
+    vector, cosine = meaning.openings(index, chosen), cosines.closest[chosen]
+    if asked:  # the first pass may have estimated it
+        exact = np.einsum("ij,j->i", vector, meaning.unit(asked))
+        cosine = np.where(embedded[best] & (cosines.passage[chosen] == 0), exact, cosine)
     return Shortlist(
         among=len(rows),
         terms=searched,
@@ -99,28 +112,66 @@ def shortlist(
         place=places[best],
         time=index.time.values[chosen],
         speaker=index.speaker.values[chosen],
-        position=best + 10 * conversation[best],
+        position=best + 10 * talk.number[best],
         signals=signals,
         held=held,
         rare=held @ keywords.rare,
-        cosine=cosines.closest[chosen],
+        cosine=cosine,
         passage=cosines.passage[chosen],
-        vector=meaning.openings(index, chosen),
+        vector=vector,
     )
+
+
+class _Conversations(NamedTuple):
+    joined: Array  # whether each message but the last is in the same one as the next
+    starts: Array
+    sizes: Array
+    number: Array  # for each message
+
+    @classmethod
+    def of(cls, places: Array) -> "_Conversations":
+        conversation = places >> 32
+        joined = conversation[1:] == conversation[:-1]
+        bounds = np.concatenate([[0], np.flatnonzero(~joined) + 1, [len(places)]])
+        sizes = bounds[1:] - bounds[:-1]
+        return cls(joined, bounds[:-1], sizes, np.arange(len(sizes)).repeat(sizes))
+
+    def each(self, by_conversation: Array) -> Array:
+        return by_conversation.repeat(self.sizes)
+
+    def nearby(self, values: Array) -> Array:
+        """For each message, the sum over those within two places."""
+        sums = np.zeros(len(values))
+        for step, together in ((1, self.joined), (2, self.joined[1:] & self.joined[:-1])):
+            sums[step:] += values[:-step] * together
+            sums[:-step] += values[step:] * together
+        return sums
 
 
 def z(values: Array) -> Array:
     """Standard scores."""
-    values = values - values.sum() / max(len(values), 1)
-    spread = np.sqrt(np.einsum("i,i", values, values) / max(len(values), 1))
+    values = values - values.sum() / len(values)
+    spread = math.sqrt(np.einsum("i,i", values, values) / len(values))
     return values / spread if spread > 1e-6 else np.zeros(len(values))
 
 
-def _z_or(cosines: Array, otherwise: Array) -> Array:
+def _z_or(cosines: Array, embedded: Array, otherwise: Array) -> Array:
     """A message that is not embedded yet is judged by its keywords alone."""
-    scores, embedded = otherwise.copy(), ~np.isnan(cosines)
-    scores[embedded] = z(cosines[embedded])
+    if embedded.all():
+        return z(cosines)
+    scores = otherwise.copy()
+    if embedded.any():
+        scores[embedded] = z(cosines[embedded])
     return scores
+
+
+def _occurrences(index: Index, searched: list[int], rows: Array) -> tuple[Array, Array]:
+    """For each occurrence of one of the terms: in which of `rows`, and which term it is."""
+    found_in, which = index.postings.find(searched)
+    position = np.full(len(index), -1)
+    position[rows] = np.arange(len(rows))
+    where = position[found_in]
+    return where[where >= 0], which[where >= 0]
 
 
 def _terms(index: Index, query: Query, *, dated: bool) -> list[int]:
@@ -130,44 +181,3 @@ def _terms(index: Index, query: Query, *, dated: bool) -> list[int]:
         when = set(terms.words(relative.wording))
         return sorted(term for term, word in query.words.items() if word not in names | when)
     return sorted([term for term, word in query.words.items() if word not in names] or query.words)
-
-
-def _nearby(values: Array, opens: Array) -> Array:
-    """For each message, the sum over those within two places in its conversation."""
-    sums, joined = np.zeros(len(values)), ~opens[1:]
-    for step, together in ((1, joined), (2, joined[1:] & joined[:-1])):
-        sums[step:] += values[:-step] * together
-        sums[:-step] += values[step:] * together
-    return sums
-
-
-def _by_speaker(index: Index, query: Query, rows: Array) -> dict[str, Array]:
-    named, speakers = query.named_speakers(index.speakers), index.speaker.values[rows]
-    is_named = np.array([each in named for each in index.speakers])
-    is_user = np.array([not named and each == ("user", None) for each in index.speakers])
-    # What the assistant answered seldom has the question's words, while the question has them all.
-    strength = 2 if query.asks_assistant else 1
-    return {"speaker": strength * is_named.take(speakers), "user": is_user.take(speakers)}
-
-
-def _by_date(query: Query, times: Array, flags: Array) -> dict[str, Array]:
-    """1 inside a time that the query names, fading to 0 around it."""
-    spans = set(filter(None, [query.relative_span()]))
-    if query.dates:
-        last = from_micros(int(times.max())).year
-        years = range(max(from_micros(int(times.min())).year - 1, last - 30, 1), last + 1)
-        spans |= {span for date in query.dates[:8] for span in date.spans(years)}
-
-    def match(when: Array) -> Array:
-        best = np.zeros(len(when))
-        for start, end in spans:
-            early = (to_micros(start) - when) / (_DAYS_BEFORE * _DAY)
-            late = (when - to_micros(end)) / (_DAYS_AFTER * _DAY)
-            best = np.maximum(best, 1 - np.maximum(np.maximum(early, late), 0))
-        return best
-
-    spoken_of = np.zeros(len(times))
-    if spans:
-        days = (flags >> traits.DAYS_SHIFT).astype(np.int64) - traits.MOST_DAYS
-        spoken_of[days != 0] = match((times + days * _DAY)[days != 0])
-    return {"date": match(times), "speaks of the date": spoken_of}

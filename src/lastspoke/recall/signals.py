@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from lastspoke.recall import meaning, terms, tokens
+from lastspoke.recall.columns import Array
 from lastspoke.recall.embedders.embedder import TOKEN_BYTES, Asked
-from lastspoke.recall.index import Array
 from lastspoke.recall.shortlist import Shortlist, z
 
 Means: TypeAlias = Literal["keywords", "vectors", "tokens"]

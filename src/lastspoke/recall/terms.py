@@ -19,6 +19,7 @@ _OLDEST_COMPARABLE = 1  # later ones only add terms
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # Thai to Chinese
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # their vowel signs are not \w
 _WORD = re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[{_INDIC}])+)")
+_ASCII_WORD = re.compile("[a-z0-9]+")
 _UNSPACED_LETTER = re.compile(f"[{_UNSPACED}]")
 _HAN = re.compile("[\u3400-\u9fff]")
 # Unicode does not take these apart into a letter and an accent.
@@ -76,7 +77,8 @@ def words(text: str) -> list[str]:
     word by itself.
     """
     if text.isascii():
-        return [word for _, word in _WORD.findall(_CONTRACTION.sub("", text.lower()))]
+        text = text.lower()
+        return _ASCII_WORD.findall(_CONTRACTION.sub("", text) if "'" in text else text)
     text = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text)))
     found: list[str] = []
     for unspaced, word in _WORD.findall(_CONTRACTION.sub("", text.casefold())):

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lastspoke.recall.columns import Array
 from lastspoke.recall.embedders.embedder import TOKEN_BYTES
-from lastspoke.recall.index import Array
 
 _BITS = 8 * TOKEN_BYTES
 _WORDS = TOKEN_BYTES // 8

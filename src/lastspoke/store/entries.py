@@ -5,6 +5,7 @@ is exactly what an index or an embedder has not seen yet.
 """
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from lastspoke.messages.message import Place
@@ -96,7 +97,9 @@ def after(tx: Transaction, owner: int, number: int) -> Loaded | None:
             FROM entries WHERE owner = ? AND number > ? ORDER BY number""",
         *(owner, number),
     )
-    return Loaded._make(zip(*rows, strict=True)) if rows else None
+    return (
+        Loaded._make(list(map(itemgetter(n), rows)) for n in range(len(rows[0]))) if rows else None
+    )
 
 
 def latest_unfolded(tx: Transaction, owner: int, limit: int, *, outside: int) -> list[Place]:

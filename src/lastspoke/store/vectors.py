@@ -34,11 +34,10 @@ def later_after(tx: Transaction, owner: int, producer: str, entry: int) -> list[
 
 def tokens(tx: Transaction, owner: int, producer: str, entries: Sequence[int]) -> dict[int, bytes]:
     sql = f"SELECT entry, tokens FROM passages WHERE {_ITS} AND entry IN "
-    return dict(
-        row
-        for marks, chunk in chunks(entries)
-        for row in tx.rows(f"{sql} ({marks})", owner, producer, *chunk)
-    )
+    found: dict[int, bytes] = {}
+    for marks, chunk in chunks(entries):
+        found.update(tx.rows(f"{sql} ({marks})", owner, producer, *chunk))
+    return found
 
 
 def unembedded(tx: Transaction, owner: int, producer: str, limit: int) -> dict[int, Place]:

@@ -1,0 +1,118 @@
+"""The growing arrays that an index is made of."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+_MOST_UNSORTED = 2048
+_ALL_EXACT, _BEST_EXACT = 1500, 300
+
+
+class Column:
+    """An array with room to grow."""
+
+    def __init__(self, dtype: DTypeLike, width: tuple[int, ...] = ()) -> None:
+        self._buffer = np.empty((0, *width), dtype)
+        self.values: Array = self._buffer
+
+    def extend(self, more: ArrayLike) -> None:
+        more = np.asarray(more, self._buffer.dtype)
+        start, end = len(self.values), len(self.values) + len(more)
+        if end > len(self._buffer):
+            self._buffer = np.empty((end + end // 4, *self._buffer.shape[1:]), self._buffer.dtype)
+            self._buffer[:start] = self.values
+        self._buffer[start:end] = more
+        self.values = self._buffer[:end]
+
+    @property
+    def nbytes(self) -> int:
+        return self._buffer.nbytes + 300
+
+
+class Postings:
+    """A term and a row in one number, for each occurrence. All but the latest few are sorted."""
+
+    def __init__(self) -> None:
+        self._keys, self._sorted = Column(np.uint64), 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._keys.nbytes
+
+    def add(self, terms: Array, rows: Array) -> None:
+        self._keys.extend(terms.astype(np.uint64) << 32 | rows.astype(np.uint64))
+        if len(keys := self._keys.values) > self._sorted + _MOST_UNSORTED:
+            keys.sort(kind="stable" if self._sorted else None)  # which makes use of what is sorted
+            self._sorted = len(keys)
+
+    def find(self, terms: Sequence[int]) -> tuple[Array, Array]:
+        """For each occurrence of one of the sorted `terms`: its row, and which of them it is."""
+        wanted = np.array(terms, np.uint64)
+        ordered, latest = self._keys.values[: self._sorted], self._keys.values[self._sorted :]
+        starts, ends = ordered.searchsorted([wanted << 32, wanted << 32 | 0xFFFFFFFF]).tolist()
+        found = [ordered[start:end] for start, end in zip(starts, ends, strict=True)]
+        keys = np.concatenate([*found, latest[(latest >> 32 == wanted[:, None]).any(axis=0)]])
+        return (keys & 0xFFFFFFFF).astype(np.int64), wanted.searchsorted(keys >> 32)
+
+
+class Vectors:
+    """One for each passage, in the order of the index's rows."""
+
+    def __init__(self, size: int) -> None:
+        self.row, self._values = Column(np.int32), Column(np.int8, (size,))
+        self._signs = [Column(np.uint64) for _ in range(0, size, 64)]
+        self._cosine_at = np.cos(np.linspace(0, np.pi, size + 1))  # by how many signs differ
+
+    def __len__(self) -> int:
+        return len(self.row.values)
+
+    @property
+    def nbytes(self) -> int:
+        columns = (self.row, self._values, *self._signs)
+        return sum(column.nbytes for column in columns) + self._cosine_at.nbytes
+
+    def add(self, rows: Array, blobs: Sequence[bytes]) -> None:
+        size = self._values.values.shape[1]
+        matrix = np.frombuffer(b"".join(blobs), np.int8).reshape(-1, size)
+        if len(matrix) > len(rows):
+            rows = np.repeat(rows, [len(blob) // size for blob in blobs])
+        self.row.extend(rows)
+        self._values.extend(matrix)
+        for column, signs in zip(self._signs, _signs(matrix), strict=True):
+            column.extend(signs)
+
+    def units(self, at: Array | slice) -> Array:
+        vectors = self._values.values[at].astype(np.float32)
+        vectors *= np.maximum(np.einsum("ij,ij->i", vectors, vectors), 1)[:, None] ** -0.5
+        return vectors
+
+    def cosines(self, unit: Array) -> Array:
+        """Among very many, all but the best are estimated from the signs alone."""
+        if len(self) <= _ALL_EXACT:
+            return self.exact(unit, slice(None))
+        differing = np.zeros(len(self), np.uint16)
+        for column, signs in zip(self._signs, _signs(unit[None]), strict=True):
+            differing += np.bitwise_count(column.values ^ signs)
+        cosines: Array = self._cosine_at.take(differing)
+        most = np.bincount(differing).cumsum().searchsorted(_BEST_EXACT)
+        best = np.flatnonzero(differing <= most)[-_ALL_EXACT:]
+        cosines[best] = self.exact(unit, best)
+        return cosines
+
+    def exact(self, unit: Array, at: Array | slice) -> Array:
+        vectors = self._values.values[at].astype(np.float32)
+        norms = np.sqrt(np.maximum(np.einsum("ij,ij->i", vectors, vectors), 1))
+        # Not `@`, whose threads would fight the embedder's for the cores.
+        cosines: Array = np.einsum("ij,j->i", vectors, unit) / norms
+        return cosines
+
+
+def _signs(matrix: Array) -> Array:
+    """A row for each 64 dimensions."""
+    packed = np.zeros((len(matrix), -(-matrix.shape[1] // 64) * 8), np.uint8)
+    packed[:, : -(-matrix.shape[1] // 8)] = np.packbits(matrix > 0, axis=1)
+    return packed.view(np.uint64).T

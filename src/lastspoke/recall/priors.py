@@ -1,0 +1,45 @@
+"""Whose messages a query asks for, and of which days, whatever they say."""
+
+import numpy as np
+
+from lastspoke.recall import traits
+from lastspoke.recall.columns import Array
+from lastspoke.recall.index import Index
+from lastspoke.recall.query import Query
+from lastspoke.store.dialect import from_micros, to_micros
+
+_DAY = 86_400_000_000
+_DAYS_BEFORE, _DAYS_AFTER = 1, 4  # people talk about a day mostly after it
+
+
+def by_speaker(index: Index, query: Query, rows: Array) -> dict[str, Array]:
+    named, speakers = query.named_speakers(index.speakers), index.speaker.values.take(rows)
+    is_named = np.array([each in named for each in index.speakers])
+    is_user = np.array([not named and each == ("user", None) for each in index.speakers])
+    # What the assistant answered seldom has the question's words, while the question has them all.
+    strength = 2 if query.asks_assistant else 1
+    return {"speaker": strength * is_named.take(speakers), "user": is_user.take(speakers)}
+
+
+def by_date(index: Index, query: Query, rows: Array, flags: Array) -> dict[str, Array]:
+    """1 inside a time that the query names, fading to 0 around it. Nothing if it names none."""
+    spans = set(filter(None, [query.relative_span()]))
+    if not spans and not query.dates:
+        return {}
+    times = index.time.values.take(rows)
+    last = from_micros(int(times.max())).year
+    years = range(max(from_micros(int(times.min())).year - 1, last - 30, 1), last + 1)
+    spans |= {span for date in query.dates[:8] for span in date.spans(years)}
+
+    def match(when: Array) -> Array:
+        best = np.zeros(len(when))
+        for start, end in spans:
+            early = (to_micros(start) - when) / (_DAYS_BEFORE * _DAY)
+            late = (when - to_micros(end)) / (_DAYS_AFTER * _DAY)
+            best = np.maximum(best, 1 - np.maximum(np.maximum(early, late), 0))
+        return best
+
+    days = (flags >> traits.DAYS_SHIFT).astype(np.int64) - traits.MOST_DAYS
+    spoken_of, shifted = np.zeros(len(times)), np.flatnonzero(days)
+    spoken_of[shifted] = match(times[shifted] + days[shifted] * _DAY)
+    return {"date": match(times), "speaks of the date": spoken_of}
