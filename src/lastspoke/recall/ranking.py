@@ -107,7 +107,7 @@ def _describe(
 
 def _bar(messages: int) -> float:
     """The evidence that convinces. The more messages, the better the best chance match."""
-    return min(0.24 + 0.027 * math.log(messages), 0.45)
+    return min(0.24 + 0.031 * math.log(messages), 0.48)
 
 
 def _may_hold_literals(candidates: Shortlist, query: Query) -> tuple[Array, Array]:
