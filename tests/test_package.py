@@ -22,6 +22,7 @@ EXPORTS = """
     ScriptedModel Spending Status Usage is_overflow
     Agent Checkpoint Hidden Hooks StateVersion Step StepKey Tool Transitions UnfinishedTurn
     BrokenRecord ImportReport
+    FunctionEmbedder OnnxEmbedder OpenAIEmbedder Reranker
 """
 
 
