@@ -54,7 +54,7 @@ class Engine:
         self._learner = Learner(database, model, self.namespaces) if model else None
         tasks: list[Task | None] = [
             self._learner,
-            Embedding(database, embedder) if embedder else None,
+            Embedding(database, embedder, self.searcher.give_way) if embedder else None,
         ]
         chores = partial(_do_chores, self.namespaces, Retention(database), self.tails)
         self.worker = Worker(database, list(filter(None, tasks)), chores, background=background)

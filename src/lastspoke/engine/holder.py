@@ -12,7 +12,7 @@ from lastspoke.engine.pending import Pending
 from lastspoke.engine.pins import Pins
 from lastspoke.engine.scope import Scope
 from lastspoke.errors import Conflict, TurnLost
-from lastspoke.messages.message import Message
+from lastspoke.messages.message import Message, speech
 from lastspoke.messages.parts import Json
 from lastspoke.store import conversations, steps, turns
 from lastspoke.store.conversations import Row
@@ -32,7 +32,7 @@ class Holder:
         self._lease = entered.lease
         self._lock = threading.RLock()  # leaving waits for a write in flight on another thread
         self._previewed: dict[str, Json] = {}  # changes to state that a context has shown
-        self.steps_running = 0
+        self.steps_running, self._drafted = 0, False
         if entered.lease:
             self.engine.leases.keep(entered.lease)
         self.engine.worker.wake()
@@ -51,6 +51,10 @@ class Holder:
 
     def draft(self, options: Options) -> Draft:
         """Commits no state, so a turn that fails before its first write has changed none."""
+        if self._lease and not self._drafted and options.recall is None and options.query is None:
+            said = (speech(each) for each in self.written.values() if each.role == "user")
+            ahead = self.engine.searcher.expect(self.scope.user, "\n".join(said))
+            options, self._drafted = options._replace(ahead=ahead), True
         changed = self._changed() if self._lease else {}
         previews = {name: self.states[name].preview(dump) for name, dump in changed.items()}
         draft, before, pins = prompting.draft_for_turn(

@@ -8,6 +8,7 @@ from lastspoke.formats.plain import plain
 from lastspoke.formats.read import read_messages
 from lastspoke.formats.tools import Tool, read_tools
 from lastspoke.limits import Limits, check_optional_count, check_type
+from lastspoke.recall.ahead import Ahead
 from lastspoke.recall.hit import Hit
 
 
@@ -20,6 +21,7 @@ class Options(NamedTuple):
     recall_in_system: bool
     as_pinned: bool = False  # a turn's recall and budget as they were, whatever was asked for
     as_branch: bool = False  # recall passes over the conversations that this one was forked from
+    ahead: Ahead | None = None
 
     @classmethod
     def read(

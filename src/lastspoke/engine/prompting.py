@@ -108,7 +108,8 @@ def draft_for_turn(
     elif (pinned := pins.recall(None if options.as_pinned else query.text)) is not None:
         quotes = recalling.to_quotes(query, recalling.fetch(scope, row.owner, pinned, shown))
     else:
-        found = recalling.search(scope, row.notebooks, query, shown, Place(row.number, last_seq))
+        end = Place(row.number, last_seq)
+        found = recalling.search(scope, row.notebooks, query, shown, end, options.ahead)
         pins.set_recall(query.text, found)
         quotes = recalling.to_quotes(query, found)
     draft = pins.check_reasoning(_finish(layout, query, quotes, options), last_seq)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import filterfalse, zip_longest
 from typing import TypeAlias
 
@@ -11,6 +12,7 @@ from lastspoke.engine.scope import Scope
 from lastspoke.messages import blocks
 from lastspoke.messages.message import Place
 from lastspoke.messages.note import Note
+from lastspoke.recall.ahead import Ahead
 from lastspoke.recall.filters import Filters
 from lastspoke.recall.hit import Found, Hit, Signals, why
 from lastspoke.recall.passages import PASSAGE_CHARS, passage
@@ -32,16 +34,15 @@ def search(
     query: Query,
     shown: Collection[Place],
     end: Place | None,
+    ahead: Ahead | None = None,
 ) -> Recalled:
     if query.is_small_talk:
         return {}
-    searcher, unseen = scope.engine.searcher, Filters(excluding=shown, and_after=end)
-    found = {
-        OWN: searcher.search(scope.user, query, _MOST_RECALLED, filters=unseen, relevant_only=True)
-    }
+    search = partial(scope.engine.searcher.search, relevant_only=True, ahead=ahead)
+    unseen = Filters(excluding=shown, and_after=end)
+    found = {OWN: search(scope.user, query, _MOST_RECALLED, filters=unseen)}
     for name in notebooks:
-        key = _notebook(scope, name)
-        found[name] = searcher.search(key, query, _MOST_PER_NOTEBOOK, relevant_only=True)
+        found[name] = search(_notebook(scope, name), query, _MOST_PER_NOTEBOOK)
     scope.engine.worker.start()
     return found
 

@@ -19,8 +19,10 @@ _BATCH = 32
 class Embedding:
     concurrency = 1
 
-    def __init__(self, database: Database, embedder: Embedder) -> None:
-        self._database, self._embedder = database, embedder
+    def __init__(
+        self, database: Database, embedder: Embedder, give_way: Callable[[], None]
+    ) -> None:
+        self._database, self._embedder, self._give_way = database, embedder, give_way
 
     def remit(self) -> Remit:
         return Remit([work.EMBED])
@@ -32,8 +34,12 @@ class Embedding:
         return self._embedder.downloading
 
     def run(self, job: Job, still_wanted: Callable[[], bool]) -> None:
+        def go_on() -> bool:
+            self._give_way()
+            return still_wanted()
+
         owner, producer = job.key.owner, self._embedder.producer
-        made = embed_next(self._database, self._embedder, owner, still_wanted)
+        made = embed_next(self._database, self._embedder, owner, go_on)
         with self._database.write() as tx:
             if work.still_held(tx, job):
                 vectors.insert(tx, owner, producer, made)

@@ -53,6 +53,11 @@ class Indexes(PerProcess):
             self._account(key, slot)
         return slot
 
+    def has_vectors(self, key: OwnerKey) -> bool:
+        """As far as the loaded index knows."""
+        slot = self._slots.get(key)
+        return bool(slot and (index := slot.index) and index.size)
+
     def drop(self, key: OwnerKey) -> None:
         with self._lock:
             if slot := self._slots.pop(key, None):

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 Array: TypeAlias = NDArray[Any]
 
 _MOST_UNSORTED = 2048
-_ALL_EXACT, _BEST_EXACT = 1500, 300
+_ALL_EXACT, _BEST_EXACT = 1500, 100
 
 
 class Column:

@@ -1,11 +1,13 @@
 """One search, from the query to the texts: a shortlist, a closer look, and the final order."""
 
 import logging
+import time
 from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lastspoke.messages.message import Place
+from lastspoke.recall.ahead import Ahead, start
 from lastspoke.recall.cache import Indexes
 from lastspoke.recall.embedders.embedder import Asked, Embedder
 from lastspoke.recall.filters import Filters
@@ -24,6 +26,7 @@ if TYPE_CHECKING:  # these load numpy, which a process that only writes never ne
 
 _EXACT_IDENTIFIER, _EXACT_NAME = 20.0, 0.5
 _NEWER_IN_CONTEXT = 2  # its rank, as the budget may not reach the last
+_BUSY, _LONGEST_WAIT = 0.025, 0.04  # seconds
 _UNFILTERED = Filters()
 
 logger = logging.getLogger("lastspoke")
@@ -45,7 +48,20 @@ class Searcher:
     ) -> None:
         self._database, self._embedder, self._reranker = database, embedder, reranker
         self.indexes = Indexes(database, embedder, cache_bytes)
-        self._warned_of_size = False
+        self._warned_of_size, self._busy_until = False, 0.0
+
+    def give_way(self) -> None:
+        """For background work: waits a little while turns are searching, as it would slow them."""
+        latest = time.monotonic() + _LONGEST_WAIT
+        while (seconds := min(self._busy_until, latest) - time.monotonic()) > 0:
+            time.sleep(seconds)
+
+    def expect(self, key: OwnerKey, text: str) -> Ahead | None:
+        """Starts on a query that `search` is likely to be given."""
+        if not (self._embedder and self._embedder.is_local and self.indexes.has_vectors(key)):
+            return None
+        self._busy_until = time.monotonic() + _BUSY
+        return start(self._embedder, text)
 
     def search(
         self,
@@ -55,11 +71,13 @@ class Searcher:
         *,
         filters: Filters = _UNFILTERED,
         relevant_only: bool = False,
+        ahead: Ahead | None = None,
     ) -> list[Found]:
         """The best first."""
         from lastspoke.recall.ranking import rank
 
-        if not (first_pass := self.first_pass(key, query, limit, filters)):
+        self._busy_until = time.monotonic() + _BUSY
+        if not (first_pass := self.first_pass(key, query, limit, filters, ahead)):
             return []
         most = max(limit, self._reranker.candidates) if self._reranker else limit
         with self._database.read() as tx:
@@ -73,7 +91,12 @@ class Searcher:
         return _with_newer(found, latest, at)[:limit] if latest and limit > 1 else found
 
     def first_pass(
-        self, key: OwnerKey, query: Query, limit: int, filters: Filters = _UNFILTERED
+        self,
+        key: OwnerKey,
+        query: Query,
+        limit: int,
+        filters: Filters = _UNFILTERED,
+        ahead: Ahead | None = None,
     ) -> FirstPass | None:
         import numpy as np
 
@@ -83,7 +106,7 @@ class Searcher:
         with slot.lock:
             if (index := slot.index) is None or not (known := filters.known(index)).any():
                 return None
-        asked = self._embed(query, index.size)  # without the lock, as it may be slow
+        asked = self._embed(query, index.size, ahead)  # without the lock, as it may be slow
         with slot.lock:
             known = np.concatenate([known, np.zeros(len(index) - len(known), bool)])
             best = partial(shortlist, index, query, asked, known)
@@ -109,8 +132,13 @@ class Searcher:
         with self._database.read() as tx:
             return _fetch(tx, owner, wanted)
 
-    def _embed(self, query: Query, size: int) -> Asked | None:
-        asked = self._embedder.embed_query(query.text) if self._embedder and size else None
+    def _embed(self, query: Query, size: int, ahead: Ahead | None) -> Asked | None:
+        if not (self._embedder and size):
+            return None
+        if ahead and ahead.stands_for(query.text):
+            asked = ahead.asked.result()
+        else:
+            asked = self._embedder.embed_query(query.text)
         if asked and len(asked.vector) != size:
             if not self._warned_of_size:
                 logger.warning(

@@ -71,11 +71,11 @@ def shortlist(
         "best in its conversation": talk.each(np.maximum.reduceat(match, talk.starts)),
         "keywords in its conversation": talk.each(z(whole.score)),
         "personal": (flags & traits.PERSONAL > 0) | (places > place_key(FIRST_NOTE, 0)),
-        "says when": flags & (traits.DATED * query.asks_when) > 0,
+        **({"says when": flags & traits.DATED > 0} if query.asks_when else {}),
         **priors.by_speaker(index, query, rows),
         **by_date,
     }
-    score = np.linspace(0, 1e-4, len(rows))  # ties go to the newest
+    score = np.arange(0, len(rows), dtype=float) * 1e-9  # ties go to the newest
     for name in filter(signals.__contains__, FIRST_PASS):
         score += FIRST_PASS[name] * signals[name]
     for literal in query.literals:
@@ -93,7 +93,7 @@ def shortlist(
     into = best - talk.starts[talk.number[best]]
     follows_question = (into > 0) & (flags[best - 1] & traits.ASKS > 0)
     signals = {
-        **dict.fromkeys(("date", "speaks of the date"), np.zeros(len(best))),
+        **dict.fromkeys(("says when", "date", "speaks of the date"), np.zeros(len(best))),
         **{name: values[best] for name, values in signals.items()},
         "answers a match": positive[best - 1] * follows_question,
         "early": (places[best] >> 32 < FIRST_NOTE) / (1 + into / 2),

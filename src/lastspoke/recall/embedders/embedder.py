@@ -36,6 +36,7 @@ class Asked(NamedTuple):
 
 class Embedder(ABC):
     batch = 1  # passages in one call
+    is_local = False  # whether a query that is embedded in vain costs nothing but time
     _chance: float | None = None
 
     @property

@@ -34,6 +34,8 @@ class OnnxEmbedder(Embedder):
     declares, and else to "mean". The prefixes are for models such as E5, which expect them.
     """
 
+    is_local = True
+
     def __init__(
         self,
         model: str | os.PathLike[str],

@@ -1,0 +1,34 @@
+"""Embeds a turn's input on another core while the rest of its context is being read."""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+from lastspoke.process import PerProcess
+from lastspoke.recall.embedders.embedder import Asked, Embedder
+
+
+class Ahead(NamedTuple):
+    text: str
+    asked: "Future[Asked | None]"
+
+    def stands_for(self, text: str) -> bool:
+        """Not if it is still queued behind other turns', as doing it here is then quicker."""
+        return not self.asked.cancel() and text == self.text
+
+
+class _Thread(PerProcess):
+    def _reset(self) -> None:
+        self.pool = ThreadPoolExecutor(1, thread_name_prefix="lastspoke-query")
+
+
+_thread = _Thread()
+
+
+def start(embedder: Embedder, text: str) -> Ahead | None:
+    try:
+        asked = _thread.pool.submit(embedder.embed_query, text)
+    except RuntimeError:  # the interpreter is ending
+        return None
+    time.sleep(0)  # lets it have the GIL until it is in native code
+    return Ahead(text, asked)
