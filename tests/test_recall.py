@@ -2,6 +2,7 @@ import pytest
 from support.talk import assistant, layer, texts, user
 
 from lastspoke.recall.dates import find_dates
+from lastspoke.recall.embedders.onnx import default_embedder
 from lastspoke.recall.terms import content_words
 
 FACTS = [
@@ -212,3 +213,22 @@ def test_a_follow_up_searches_with_the_turn_before_it(memory, text, follows):
     with chat.turn(text) as turn:
         recalled = "".join(layer(turn.context(), "recall"))
     assert ("Brompton" in recalled) == follows
+
+
+def test_a_turn_embeds_its_input_once_and_recalls_as_a_plain_context_does(
+    open_memory, embedder, monkeypatch
+):
+    memory = open_memory(background=False, **embedder)
+    tell(memory, *map(user, FACTS))
+    memory.flush()
+    expected = layer(memory.conversation(user="ada").context("Which instrument?"), "recall")
+    embedded, real = [], default_embedder.embed
+    monkeypatch.setattr(default_embedder, "embed", lambda text: embedded.append(text) or real(text))
+    chat = memory.conversation(user="ada")
+    with chat.turn("Which instrument?") as turn:
+        assert layer(turn.context(), "recall") == layer(turn.context(), "recall") == expected
+        turn.reply("The cello.")
+    assert (embedded, "cello" in expected[1]) == (["Which instrument?"], True)
+    with chat.turn("Why?") as turn:  # a follow-up, whose query is not its input
+        assert "cello" in layer(turn.context(), "recall")[1]
+    assert embedded[-1] == "Which instrument? The cello. Why?"

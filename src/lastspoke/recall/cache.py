@@ -18,6 +18,8 @@ from lastspoke.store.owners import OwnerKey
 if TYPE_CHECKING:  # this loads numpy, which a process that only writes never needs
     from lastspoke.recall.index import Index
 
+_PAGE = 2000  # rows; all at once would take twice the memory, and longer
+
 
 @dataclass
 class Slot:
@@ -72,14 +74,12 @@ class Indexes(PerProcess):
                 return None
             if index is None or index.epoch != owner.epoch or index.last_entry > owner.last_entry:
                 index = Index(owner.id, owner.epoch)
-            if index.last_entry < owner.last_entry and (
-                new := entries.after(tx, owner.id, index.last_entry)
+            while index.last_entry < owner.last_entry and (
+                new := entries.after(tx, owner.id, index.last_entry, _PAGE)
             ):
                 index.add_entries(_with_our_terms(tx, owner.id, new))
-            if self._embedder and index.last_vector < index.last_entry and self._embedder.ready():
-                whose = (owner.id, self._embedder.producer)
-                if first := vectors.first_after(tx, *whose, index.last_vector):
-                    index.add_vectors(first, vectors.later_after(tx, *whose, index.last_later))
+            if self._embedder and index.last_first < index.last_entry and self._embedder.ready():
+                _add_vectors(tx, index, self._embedder.producer)
         return index
 
     def _account(self, key: OwnerKey, slot: Slot) -> None:
@@ -95,6 +95,17 @@ class Indexes(PerProcess):
                 del self._slots[key]
             while self.nbytes > self._most_bytes and len(self._slots) > 1:
                 self.nbytes -= self._slots.popitem(last=False)[1].nbytes
+
+
+def _add_vectors(tx: Transaction, index: "Index", producer: str) -> None:
+    before, more = index.last_first, True
+    while more and (new := vectors.first_after(tx, index.owner, producer, index.last_first, _PAGE)):
+        index.add_first(new)
+        more = len(new) == _PAGE
+    more = index.last_first > before
+    while more and (new := vectors.later_after(tx, index.owner, producer, index.last_later, _PAGE)):
+        index.add_later(new)
+        more = len(new) == _PAGE
 
 
 def _with_our_terms(tx: Transaction, owner: int, new: Loaded) -> Loaded:

@@ -9,15 +9,15 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 Array: TypeAlias = NDArray[Any]
 
 _MOST_UNSORTED = 2048
-_ALL_EXACT, _BEST_EXACT = 1500, 100
+_ALL_EXACT, _BEST_EXACT = 1000, 100
 
 
 class Column:
     """An array with room to grow."""
 
-    def __init__(self, dtype: DTypeLike, width: tuple[int, ...] = ()) -> None:
-        self._buffer = np.empty((0, *width), dtype)
-        self.values: Array = self._buffer
+    def __init__(self, dtype: DTypeLike, width: tuple[int, ...] = (), room: int = 0) -> None:
+        self._buffer = np.empty((room, *width), dtype)
+        self.values: Array = self._buffer[:0]
 
     def extend(self, more: ArrayLike) -> None:
         more = np.asarray(more, self._buffer.dtype)
@@ -45,14 +45,14 @@ class Postings:
 
     def add(self, terms: Array, rows: Array) -> None:
         self._keys.extend(terms.astype(np.uint64) << 32 | rows.astype(np.uint64))
-        if len(keys := self._keys.values) > self._sorted + _MOST_UNSORTED:
-            keys.sort(kind="stable" if self._sorted else None)  # which makes use of what is sorted
-            self._sorted = len(keys)
 
     def find(self, terms: Sequence[int]) -> tuple[Array, Array]:
         """For each occurrence of one of the sorted `terms`: its row, and which of them it is."""
+        if len(keys := self._keys.values) > self._sorted + _MOST_UNSORTED:
+            keys.sort(kind="stable" if self._sorted else None)  # which makes use of what is sorted
+            self._sorted = len(keys)
         wanted = np.array(terms, np.uint64)
-        ordered, latest = self._keys.values[: self._sorted], self._keys.values[self._sorted :]
+        ordered, latest = keys[: self._sorted], keys[self._sorted :]
         starts, ends = ordered.searchsorted([wanted << 32, wanted << 32 | 0xFFFFFFFF]).tolist()
         found = [ordered[start:end] for start, end in zip(starts, ends, strict=True)]
         keys = np.concatenate([*found, latest[(latest >> 32 == wanted[:, None]).any(axis=0)]])
@@ -62,8 +62,8 @@ class Postings:
 class Vectors:
     """One for each passage, in the order of the index's rows."""
 
-    def __init__(self, size: int) -> None:
-        self.row, self._values = Column(np.int32), Column(np.int8, (size,))
+    def __init__(self, size: int, room: int = 0) -> None:
+        self.row, self._values = Column(np.int32), Column(np.int8, (size,), room)
         self._signs = [Column(np.uint64) for _ in range(0, size, 64)]
         self._cosine_at = np.cos(np.linspace(0, np.pi, size + 1))  # by how many signs differ
 
@@ -113,6 +113,7 @@ class Vectors:
 
 def _signs(matrix: Array) -> Array:
     """A row for each 64 dimensions."""
-    packed = np.zeros((len(matrix), -(-matrix.shape[1] // 64) * 8), np.uint8)
-    packed[:, : -(-matrix.shape[1] // 8)] = np.packbits(matrix > 0, axis=1)
+    packed = np.packbits(matrix > 0, axis=1)
+    if short := -packed.shape[1] % 8:
+        packed = np.pad(packed, ((0, 0), (0, short)))
     return packed.view(np.uint64).T

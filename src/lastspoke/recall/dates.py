@@ -25,6 +25,7 @@ _PATTERNS = [
         rf"(?:in|during|of) {_YEAR}",
     )
 ]
+_MAY_HOLD_ONE = re.compile("|".join([r"\d", *_NUMBERS]))
 
 _WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 _DAYS_IN = {"day": 1, "night": 1, "week": 7, "weekend": 7, "month": 30, "year": 365}
@@ -102,7 +103,7 @@ def find_relative(text: str) -> Relative | None:
 
 def find_dates(query: str) -> list[NamedDate]:
     found = []
-    for pattern in _PATTERNS:
+    for pattern in _PATTERNS if _MAY_HOLD_ONE.search(query.lower()) else ():
         for match in pattern.finditer(query):
             year, month, day = map(match.groupdict().get, ("year", "month", "day"))
             found.append(NamedDate(_number(year), _number(month), _number(day)))

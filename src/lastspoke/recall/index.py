@@ -29,7 +29,7 @@ class Index:
         self.alive = Column(np.bool_)
         self.postings = Postings()
         # Each embedded message's first passage, and the others of the long ones.
-        self.size = self.last_vector = self.last_later = 0
+        self.size = self.last_first = self.last_later = 0
         self.first, self.later = Vectors(0), Vectors(0)
 
     def __len__(self) -> int:
@@ -70,20 +70,17 @@ class Index:
         if retired:
             self.alive.values[np.isin(self.entry.values, retired)] = False
 
-    def add_vectors(
-        self, first: Sequence[tuple[int, bytes]], later: Sequence[tuple[int, bytes]]
-    ) -> None:
+    def add_first(self, new: Sequence[tuple[int, bytes]]) -> None:
         """Those of another size than the first are from another model, whatever their producer."""
         if not self.size:
-            self.size = len(first[0][1])
-            self.first, self.later = Vectors(self.size), Vectors(self.size)
-        if set(map(len, map(itemgetter(1), first))) == {self.size}:
-            self._add(self.first, first)
-        else:
-            self._add(self.first, [each for each in first if len(each[1]) == self.size])
-        self._add(self.later, [each for each in later if not len(each[1]) % self.size])
-        self.last_vector = first[-1][0]
-        self.last_later = later[-1][0] if later else self.last_later
+            self.size = len(new[0][1])
+            self.first, self.later = Vectors(self.size, len(self) * 9 // 8), Vectors(self.size)
+        self._add(self.first, [each for each in new if len(each[1]) == self.size])
+        self.last_first = new[-1][0]
+
+    def add_later(self, new: Sequence[tuple[int, bytes]]) -> None:
+        self._add(self.later, [each for each in new if not len(each[1]) % self.size])
+        self.last_later = new[-1][0]
 
     def _add(self, vectors: Vectors, new: Sequence[tuple[int, bytes]]) -> None:
         if new:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple, TypeAlias
 
 from lastspoke.recall import terms
-from lastspoke.recall.dates import NamedDate, find_dates, find_relative
+from lastspoke.recall.dates import NamedDate, Relative, find_dates, find_relative
 from lastspoke.recall.literals import Literal, find_literals
 
 Speaker: TypeAlias = tuple[str, str | None]  # a role and a name
@@ -58,6 +58,7 @@ class Query(NamedTuple):
     words: dict[int, str]  # by term, in the query's order
     literals: list[Literal]
     dates: list[NamedDate]
+    relative: Relative | None
 
     @classmethod
     def read(cls, text: str, *, said_before: Sequence[str] = ()) -> "Query":
@@ -68,7 +69,7 @@ class Query(NamedTuple):
             text = " ".join([*(each[:_CHARS_BEFORE] for each in said_before[-2:]), own])
         content = terms.content_words(text)
         words = dict(zip(terms.hash_words(content), content, strict=True))
-        return cls(text, own, words, find_literals(own), find_dates(own))
+        return cls(text, own, words, find_literals(own), find_dates(own), find_relative(own))
 
     @property
     def is_small_talk(self) -> bool:
@@ -85,7 +86,7 @@ class Query(NamedTuple):
 
     def relative_span(self) -> Span | None:
         """The time that it asks about, as in "last week", by the clock."""
-        relative = find_relative(self.own)
+        relative = self.relative
         if not relative or relative.steps > 0:
             return None
         may_be_ahead = not relative.steps or f"on {relative.unit}" in self.own.lower()

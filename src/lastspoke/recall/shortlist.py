@@ -7,7 +7,6 @@ import numpy as np
 
 from lastspoke.recall import meaning, priors, terms, traits
 from lastspoke.recall.columns import Array
-from lastspoke.recall.dates import find_relative
 from lastspoke.recall.embedders.embedder import Asked
 from lastspoke.recall.index import Index
 from lastspoke.recall.keywords import bm25
@@ -177,7 +176,7 @@ def _occurrences(index: Index, searched: list[int], rows: Array) -> tuple[Array,
 def _terms(index: Index, query: Query, *, dated: bool) -> list[int]:
     """Less the words that say whose and which day's messages are wanted, as others hold those."""
     names = {word for _, name in index.speakers if name for word in terms.words(name)[:1]}
-    if dated and query.relative_span() and (relative := find_relative(query.own)):
-        when = set(terms.words(relative.wording))
+    if dated and query.relative and query.relative_span():
+        when = set(terms.words(query.relative.wording))
         return sorted(term for term, word in query.words.items() if word not in names | when)
     return sorted([term for term, word in query.words.items() if word not in names] or query.words)

@@ -5,7 +5,6 @@ is exactly what an index or an embedder has not seen yet.
 """
 
 from collections.abc import Sequence
-from operator import itemgetter
 from typing import NamedTuple
 
 from lastspoke.messages.message import Place
@@ -89,17 +88,15 @@ def from_key(key: int) -> Place:
     return Place(*divmod(key, 1 << 32))
 
 
-def after(tx: Transaction, owner: int, number: int) -> Loaded | None:
+def after(tx: Transaction, owner: int, number: int, limit: int) -> Loaded | None:
     rows = tx.rows(
         f"""SELECT number, replaces,
                    (COALESCE(conversation, {FIRST_NOTE} + number) << 32) + COALESCE(seq, 0),
                    created_at, role, speaker, terms_by, terms
-            FROM entries WHERE owner = ? AND number > ? ORDER BY number""",
-        *(owner, number),
+            FROM entries WHERE owner = ? AND number > ? ORDER BY number LIMIT ?""",
+        *(owner, number, limit),
     )
-    return (
-        Loaded._make(list(map(itemgetter(n), rows)) for n in range(len(rows[0]))) if rows else None
-    )
+    return Loaded._make(zip(*rows, strict=True)) if rows else None
 
 
 def latest_unfolded(tx: Transaction, owner: int, limit: int, *, outside: int) -> list[Place]:

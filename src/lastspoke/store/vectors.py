@@ -21,15 +21,19 @@ class Made(NamedTuple):
     tokens: bytes
 
 
-def first_after(tx: Transaction, owner: int, producer: str, entry: int) -> list[tuple[int, bytes]]:
-    sql = f"SELECT entry, vector FROM vectors WHERE {_ITS} AND entry > ? ORDER BY entry"
-    return tx.rows(sql, owner, producer, entry)
+def first_after(
+    tx: Transaction, owner: int, producer: str, entry: int, limit: int
+) -> list[tuple[int, bytes]]:
+    sql = f"SELECT entry, vector FROM vectors WHERE {_ITS} AND entry > ? ORDER BY entry LIMIT ?"
+    return tx.rows(sql, owner, producer, entry, limit)
 
 
-def later_after(tx: Transaction, owner: int, producer: str, entry: int) -> list[tuple[int, bytes]]:
+def later_after(
+    tx: Transaction, owner: int, producer: str, entry: int, limit: int
+) -> list[tuple[int, bytes]]:
     sql = f"""SELECT entry, vectors FROM passages
-              WHERE {_ITS} AND entry > ? AND vectors IS NOT NULL ORDER BY entry"""
-    return tx.rows(sql, owner, producer, entry)
+              WHERE {_ITS} AND entry > ? AND vectors IS NOT NULL ORDER BY entry LIMIT ?"""
+    return tx.rows(sql, owner, producer, entry, limit)
 
 
 def tokens(tx: Transaction, owner: int, producer: str, entries: Sequence[int]) -> dict[int, bytes]:
