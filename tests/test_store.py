@@ -15,7 +15,8 @@ from support import postgres, processes
 from support.talk import texts, user
 
 from lastspoke import InvalidInput, LastspokeError, Memory, StorageError
-from lastspoke.store import schema
+from lastspoke.messages.message import Place
+from lastspoke.store import entries, log, owners, schema, vectors
 
 
 def write(url, **options):
@@ -317,3 +318,27 @@ def test_an_error_never_shows_the_password(address, kind, dead_port):
         write(address.format(port=dead_port))
     assert type(caught.value) is kind
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_postgres_reads_little_of_a_user_who_has_far_more_than_its_statistics_expect(postgres_url):
+    with Memory(postgres_url, embedder=None, background=False) as memory:
+        for n in range(100):
+            memory.conversation(user=str(n)).append([{"role": "user", "content": "Tea"}] * 10)
+        database = memory._engine.database
+        with database.write() as tx:
+            tx.run("ANALYZE messages, entries, conversations")
+        memory.conversation(user="ada").append([{"role": "user", "content": "Tea"}] * 2000)
+        for _ in range(60):
+            memory.conversation(user="ada").append({"role": "user", "content": "Tea"})
+        read = "SELECT sum(idx_tup_fetch + seq_tup_read) FROM pg_stat_xact_user_tables"
+        with database.read() as tx:
+            ada = owners.find(tx, memory.user("ada")._key).id
+            for query in (
+                lambda: log.by_place(tx, ada, [Place(1, seq) for seq in range(1000, 1020)]),
+                lambda: entries.latest_unfolded(tx, ada, 20, outside=0),
+                lambda: entries.after(tx, ada, 0, 20).number,
+                lambda: vectors.unembedded(tx, ada, "any", 20),
+            ):
+                before = tx.rows(read)[0][0]
+                assert len(query()) == 20
+                assert 20 <= tx.rows(read)[0][0] - before < 500

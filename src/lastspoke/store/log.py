@@ -15,7 +15,9 @@ _CORRECTION = """FROM corrections c WHERE c.owner = m.owner AND c.conversation =
 _BODY = f"CASE WHEN m.correction = 0 THEN m.body ELSE (SELECT c.body {_CORRECTION}) END"
 _VISIBLE = f"CASE WHEN m.correction = 0 THEN m.visible ELSE (SELECT c.visible {_CORRECTION}) END"
 _STANDS = f"(m.correction = 0 OR (SELECT c.body IS NOT NULL {_CORRECTION}))"
-_ID_OF = "(SELECT id FROM conversations WHERE owner = m.owner AND number = m.{})"
+# With `=`, PostgreSQL may go through all the owner's conversations by their ids, for each message.
+_ID_OF = """(SELECT id FROM conversations
+             WHERE owner = m.owner AND number BETWEEN m.{0} AND m.{0} ORDER BY number)"""
 
 _COLUMNS = f"""m.conversation, m.seq, m.id, m.role, m.created_at, m.turn, m.in_turn,
                m.tokens_before, m.origin, m.origin_seq,
@@ -150,10 +152,11 @@ def by_place(tx: Transaction, owner: int, places: Iterable[Place]) -> dict[Place
         wanted = ", ".join(["(?, ?)"] * len(chunk))
         # CROSS JOIN is how SQLite is told to start from the list.
         for conversation_id, *columns in tx.rows(
-            f"""WITH wanted (conversation, seq) AS (VALUES {wanted})
+            f"""WITH places (conversation, seq) AS (VALUES {wanted}),
+                     wanted AS (SELECT CAST(? AS BIGINT) AS owner, * FROM places)
                 SELECT {_ID_OF.format("conversation")}, {_COLUMNS}
-                FROM wanted w CROSS JOIN messages m
-                WHERE m.owner = ? AND m.conversation = w.conversation AND m.seq = w.seq
+                FROM wanted w CROSS JOIN {{wanted_messages}} m
+                WHERE m.owner = w.owner AND m.conversation = w.conversation AND m.seq = w.seq
                   AND {_STANDS}""",
             *(number for place in chunk for number in place),
             owner,

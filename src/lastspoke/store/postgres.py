@@ -27,6 +27,9 @@ _WORDS = {
     "bytes": "BYTEA",
     "identity": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
     "clustered": "",
+    # As a join, it would read all of a user's messages if most users have few.
+    "wanted_messages": """LATERAL (SELECT * FROM messages WHERE owner = w.owner
+        AND conversation = w.conversation AND seq >= w.seq ORDER BY seq LIMIT 1)""",
 }
 _ADVICE: dict[type[Exception], str] = {
     errors.DiskFull: "Free some space and retry.",
@@ -72,12 +75,13 @@ class Postgres(PerProcess):
         self.label = f"PostgreSQL at {place}, schema {schema}"
         self._schema, self._pool_size, self._timeout = schema, pool_size, timeout
         self._quoted = '"' + schema.replace('"', '""') + '"'
-        # A prepared plan would go on scanning a table that was small when it was made. Forbidding
-        # that inflates the cost of a scan that is needed, which must not set off the compiler.
+        # A prepared plan would go on scanning a table that was small when it was made, and any plan
+        # would sort all of a large user's rows, taking them to be as few as most users'. Forbidding
+        # both inflates the cost of a plan that needs them, which must not set off the compiler.
         # The last setting frees a user's lock if its holder is paused in mid-transaction.
         self._settings = (
             f"SET LOCAL search_path = {self._quoted};"
-            "SET LOCAL enable_seqscan = off;SET LOCAL jit = off;"
+            "SET LOCAL enable_seqscan = off;SET LOCAL enable_sort = off;SET LOCAL jit = off;"
             f"SET LOCAL statement_timeout = {round(timeout * 1000)};"
             f"SET LOCAL idle_in_transaction_session_timeout = {round(timeout * 1000)}"
         )

@@ -30,6 +30,7 @@ _WORDS = {
     "bytes": "BLOB",
     "identity": "INTEGER PRIMARY KEY AUTOINCREMENT",
     "clustered": " WITHOUT ROWID",
+    "wanted_messages": "messages",
 }
 _ADVICE = {
     "SQLITE_BUSY": "Another writer held it for the whole timeout. Retry, or raise timeout.",
