@@ -159,6 +159,30 @@ def test_a_long_message_is_found_and_shown_by_the_passage_that_matches(ada):
     assert "Penicillin" in "".join(pinned)
 
 
+@pytest.mark.parametrize(
+    ("filler", "query", "why"),
+    [
+        ("Checked ZX-44102. ", "ZX-4410", "exactly: ZX-4410"),
+        ("17\n", "gasket", "keywords: gasket"),
+        ("\u0301\u0316", "gasket", "keywords: gasket"),
+    ],
+)
+def test_a_match_deep_in_a_huge_message_is_shown(filler, query, why):
+    with Memory(":memory:", embedder=None) as memory:
+        dull = filler * (210_000 // len(filler))
+        text = f"Log of ZX-44101. {dull}. The gasket ZX-4410 split. {dull}"
+        memory.conversation(user="ada").append(user(text))
+        (hit,) = memory.user("ada").recall(query)
+    assert ("The gasket ZX-4410 split." in hit.passage, hit.why.split("; ")[0]) == (True, why)
+
+
+def test_an_address_with_accents_matches_as_a_whole(ada):
+    ada.tell("Write to jörg.müller@web.de", "I am at jörg.möller@web.de", "I am rémy@web.de")
+    hits = ada.user.recall("Whose is JÖRG.MÜLLER@web.de, or my@web.de?")
+    exact = {hit.text: hit.why.split("; ")[0] for hit in hits if "exactly" in hit.why}
+    assert exact == {"Write to jörg.müller@web.de": "exactly: JÖRG.MÜLLER@web.de"}
+
+
 def test_a_relative_date_in_a_question_is_read_by_the_clock(ada):
     now = datetime.now(UTC)
     days = {"soup": 0, "curry": 1, "paella": 21, "goulash": 100}

@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 from lastspoke.messages.message import Message, Place, Record
 from lastspoke.messages.note import Note
-from lastspoke.recall.passages import passage
+from lastspoke.recall.passages import passage, worth_reading
 from lastspoke.recall.query import Query
 from lastspoke.recall.terms import content_words, hash_words
-
-_MOST_CHARS_READ = 100_000
 
 
 class Signals(NamedTuple):
@@ -60,7 +58,8 @@ def to_hit(query: Query, found: Found) -> Hit:
 
 def why(query: Query, text: str, signals: Signals) -> str:
     initials = {word[0] for word in query.words.values()}  # stemming the others would be wasted
-    alike = [word for word in content_words(text[:_MOST_CHARS_READ]) if word[0] in initials]
+    read = text[worth_reading(query, text)]
+    alike = [word for word in content_words(read) if word[0] in initials]
     held = set(hash_words(alike))
     shared = [word for term, word in query.words.items() if term in held]
     exact = query.identifiers_in(text)

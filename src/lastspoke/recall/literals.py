@@ -6,7 +6,10 @@ from typing import NamedTuple
 from lastspoke.recall import terms
 
 _MOST = 8
-_CODE = re.compile(r"[a-z0-9](?:[\w.+@/-]{2,80})[a-z0-9]", re.IGNORECASE | re.ASCII)
+# Not \w, as Chinese or Thai words touch a code without being part of it.
+_LATIN = "a-zA-Z0-9\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f"
+_LETTER = re.compile(f"[{_LATIN}]")
+_CODE = re.compile(f"[{_LATIN}][{_LATIN}_.+@/-]{{2,80}}[{_LATIN}]")
 _COMMONPLACE = re.compile(  # years, round numbers, dates, ranges and amounts
     r"(?:19|20)\d\d|\d{1,3}0{2,}|\d{1,4}(?:[./-]\d{1,2}){1,2}|\d\d?(?:[./-]\d\d?)?[./-](?:19|20)\d\d"
     r"|(?:19|20)\d\d-\d{2,4}|[\d.]{1,4}-?[a-z]{1,7}(?:-old)?|[a-z]+-\d\d?",
@@ -25,7 +28,8 @@ class Literal(NamedTuple):
         text, wanted, at = text.lower(), self.text.lower(), -1
         joints = "._+@/-" if self.is_identifier else ""
         while (at := text.find(wanted, at + 1)) >= 0:
-            before, after = text[max(at - 2, 0) : at][::-1], text[at + len(wanted) :][:2]
+            end = at + len(wanted)
+            before, after = text[max(at - 2, 0) : at][::-1], text[end : end + 2]
             if not (_goes_on(before, joints) or _goes_on(after, joints)):
                 return True
         return False
@@ -47,4 +51,4 @@ def _is_identifier(code: str) -> bool:
 
 def _goes_on(beside: str, joints: str) -> bool:
     following = beside[1:] if beside[:1] in joints else beside[:1]
-    return following.isascii() and following.isalnum()
+    return bool(_LETTER.match(following))

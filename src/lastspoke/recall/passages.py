@@ -1,13 +1,15 @@
 """The parts of a long message: those that are embedded, and the one that is quoted."""
 
 import re
+from collections import Counter
+from itertools import islice
 
 from lastspoke.recall.query import Query
 from lastspoke.recall.terms import terms
 
 PASSAGE_CHARS = 500
 _MOST_EMBEDDED = 32
-_MOST_CHARS_READ = 100_000
+_MOST_CHARS_READ, _MOST_SPELLED = 100_000, 16
 _STRETCH = re.compile(r"\S.{0,200}?(?:[.!?](?=\s)|[。\n]|$)|\S.{0,160}\s|\S{1,200}", re.DOTALL)
 
 
@@ -42,20 +44,36 @@ def passage(query: Query, text: str, closest: int | None = None) -> str:
     return f"{'… ' if span.start else ''}{text[span].strip()}{' …' if text[span.stop :] else ''}"
 
 
+def worth_reading(query: Query, text: str) -> slice:
+    """Terms are slow to make, so of a huge text only the part that spells most of the query."""
+    if len(text) <= _MOST_CHARS_READ:
+        return slice(0, len(text))
+
+    def worth(part: slice) -> tuple[int, int]:
+        lower = text[part].lower()
+        spelled = sum(word in lower for word in islice(query.words.values(), _MOST_SPELLED))
+        return len(query.identifiers_in(lower)), spelled
+
+    starts = range(0, len(text), _MOST_CHARS_READ - PASSAGE_CHARS)
+    return max((slice(start, start + _MOST_CHARS_READ) for start in starts), key=worth)
+
+
 def _with_most_keywords(query: Query, text: str) -> slice:
-    sentences = list(_STRETCH.finditer(text, 0, _MOST_CHARS_READ))
-    held = [set(terms(sentence[0])) & query.words.keys() for sentence in sentences]
-    best, span = (-1, -1, False), slice(0, 0)
-    for first, opening in enumerate(sentences):
-        last = first
-        while (
-            last + 1 < len(sentences)
-            and sentences[last + 1].end() <= opening.start() + PASSAGE_CHARS
-        ):
-            last += 1
-        run = slice(opening.start(), sentences[last].end())
-        keywords = set().union(*held[first : last + 1])
-        worth = (len(query.identifiers_in(text[run])), len(keywords), bool(held[first]))
+    part = worth_reading(query, text)
+    sentences = list(_STRETCH.finditer(text, part.start, part.stop))
+    held: list[list[str | int]] = [
+        [*query.identifiers_in(each[0]), *(query.words.keys() & terms(each[0]))]
+        for each in sentences
+    ]
+    inside: Counter[str | int] = Counter()  # identifiers and terms
+    best, span, end = (-1, -1, False), slice(0, 0), 0
+    for opening, its in zip(sentences, held, strict=True):
+        while end < len(sentences) and sentences[end].end() <= opening.start() + PASSAGE_CHARS:
+            inside.update(held[end])
+            end += 1
+        worth = (sum(each.text in inside for each in query.literals), len(inside), bool(its))
         if worth > best:
-            best, span = worth, run
+            best, span = worth, slice(opening.start(), sentences[end - 1].end())
+        if its:
+            inside -= Counter(its)
     return span

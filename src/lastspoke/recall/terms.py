@@ -25,6 +25,8 @@ _HAN = re.compile("[\u3400-\u9fff]")
 # Unicode does not take these apart into a letter and an accent.
 _PLAIN = str.maketrans(dict(zip("øłđðħ\u0131æœþ", [*"olddhi", "ae", "oe", "th"], strict=True)))
 _ACCENT = re.compile("[\u0300-\u036f]")
+# Normalising takes time in the square of the length of a run of combining marks.
+_MANY_MARKS = re.compile(r"(?:[^\w\x00-\x7f]|[\uff9e\uff9f]){100}")
 _CONTRACTION = re.compile(r"\b\w{2,6}n['\u2019]t\b|(?<=\w)['\u2019](?:s|m|d|re|ve|ll)\b")
 
 _FUNCTION_WORDS = """
@@ -79,6 +81,7 @@ def words(text: str) -> list[str]:
     if text.isascii():
         text = text.lower()
         return _ASCII_WORD.findall(_CONTRACTION.sub("", text) if "'" in text else text)
+    text = _MANY_MARKS.sub(r"\g<0> ", text)
     text = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text)))
     found: list[str] = []
     for unspaced, word in _WORD.findall(_CONTRACTION.sub("", text.casefold())):
