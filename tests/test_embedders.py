@@ -25,6 +25,7 @@ from lastspoke import (
     OpenAIEmbedder,
     Reranker,
 )
+from lastspoke.engine.reindexing import Reindexing
 from lastspoke.recall.embedders.files import Source
 from lastspoke.recall.embedders.onnx import default_embedder
 
@@ -345,3 +346,44 @@ def test_among_thousands_the_closest_is_found_with_its_exact_similarity(sqlite_u
                 (hit,) = memory.user("ada").recall(f"n{n}", limit=1)
                 assert (hit.text, hit.why) == (f"item {n}", "similarity 1.00")
                 assert memory.user("ada").recall(f"{n} or so")[0].text == f"item {n}"
+
+
+@pytest.mark.parametrize("size", [2, 256])
+def test_among_thousands_the_closest_is_found_when_signs_say_nothing(size):
+    def positive(texts):
+        cars = ("Toyota" in text or "vehicle" in text for text in texts)
+        return [[9, 1] * (size // 2) if car else [1, 9] * (size // 2) for car in cars]
+
+    with Memory(":memory:", embedder=FunctionEmbedder(positive, batch=500)) as memory:
+        memory.conversation(user="ada").append(user(f"I have item {n}") for n in range(150))
+        memory.conversation(user="ada").append(user(FACTS[0]))
+        memory.conversation(user="ada").append(user(f"I have part {n}") for n in range(1200))
+        memory.flush()
+        assert texts(memory.user("ada").recall("vehicle", limit=1)) == FACTS[:1]
+
+
+@pytest.mark.parametrize("fault", ["raises", "gives no numbers"])
+def test_an_onnx_model_that_fails_on_a_query_leaves_keywords(tiny_model, fault, caplog):
+    folder = tiny_model({"cello": [1, 0], "nitrate": [np.nan, 0]})
+    if fault == "raises":  # as one does that is given more tokens than it has positions
+        model = onnx.load(folder / "model.onnx")
+        (table,) = model.graph.initializer
+        table.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(table)[:29_000], "table"))
+        onnx.save(model, folder / "model.onnx")
+    with Memory(":memory:", embedder=folder) as memory:
+        ada = told(memory)
+        assert [texts(ada.recall("cello or nitrate")) for _ in range(2)] == [FACTS[1:2]] * 2
+    assert caplog.text.count("failed on a query") == 1
+
+
+def test_pruning_during_a_batch_leaves_no_gap_in_that_embedders_vectors(open_memory, sql):
+    def embed(texts):
+        if texts == ["user: Later"]:
+            Reindexing(open_memory()._engine.database, None, None).delete(own=False)
+        return thesaurus(texts)
+
+    memory = open_memory(embedder=embed, background=False)
+    told(memory)
+    memory.conversation(user="ada").append(user("Later"))
+    memory.flush()
+    assert sql("SELECT entry FROM vectors ORDER BY entry") == [(1,), (2,), (3,), (4,)]

@@ -63,8 +63,7 @@ class Reindexing(NamedTuple):
                 with self.database.write() as tx:
                     owners.epoch_of(tx, owner, lock=True)
                     deleted += (count := vectors.delete_newest(tx, owner, doomed[-1]))
-                    if own:
-                        owners.new_epoch(tx, owner)
+                    owners.new_epoch(tx, owner)  # or a batch in flight would land beyond a gap
                 if not count:
                     doomed.pop()
         return deleted

@@ -94,6 +94,9 @@ class Vectors:
         """Among very many, all but the best are estimated from the signs alone."""
         if len(self) <= _ALL_EXACT:
             return self.exact(unit, slice(None))
+        if not _signs_tell(unit):
+            pages = (slice(at, at + _ALL_EXACT) for at in range(0, len(self), _ALL_EXACT))
+            return np.concatenate([self.exact(unit, page) for page in pages])
         differing = np.zeros(len(self), np.uint16)
         for column, signs in zip(self._signs, _signs(unit[None]), strict=True):
             differing += np.bitwise_count(column.values ^ signs)
@@ -109,6 +112,11 @@ class Vectors:
         # Not `@`, whose threads would fight the embedder's for the cores.
         cosines: Array = np.einsum("ij,j->i", vectors, unit) / norms
         return cosines
+
+
+def _signs_tell(unit: Array) -> bool:
+    """They do not for a model with few dimensions, or whose values are sparse or of one sign."""
+    return len(unit) >= 128 and 0.25 < int(np.count_nonzero(unit > 0)) / len(unit) < 0.75
 
 
 def _signs(matrix: Array) -> Array:

@@ -2,15 +2,16 @@
 
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from lastspoke.errors import InvalidInput
+from lastspoke.errors import InvalidInput, ModelError
 from lastspoke.limits import check_type
 from lastspoke.recall import terms
 from lastspoke.recall.embedders.embedder import TOKEN_BYTES, Asked, Embedded, Embedder, quantise
-from lastspoke.recall.embedders.files import DEFAULT_EMBEDDER, Files, Source
+from lastspoke.recall.embedders.files import DEFAULT_EMBEDDER, Files, Source, first_line
 from lastspoke.recall.embedders.network import Lazy, Network
 
 _DEFAULT_PRODUCER = "minilm-l6-q8/1"  # change it if its vectors could no longer be compared
@@ -18,6 +19,8 @@ _WITHOUT = (
     "Recall uses keywords alone until it is there, and then catches up. "
     "Fetch it with `lastspoke download`, or pass embedder=None."
 )
+
+logger = logging.getLogger("lastspoke")
 
 
 class _Model(NamedTuple):
@@ -48,7 +51,7 @@ class OnnxEmbedder(Embedder):
     ) -> None:
         if pooling not in (None, "mean", "cls"):
             raise InvalidInput(f'pooling must be "mean" or "cls", not {pooling!r:.40}.')
-        self._pooling = pooling
+        self._pooling, self._warned = pooling, False
         self._query_prefix = check_type(query_prefix, str, "query_prefix")
         self._passage_prefix = check_type(passage_prefix, str, "passage_prefix")
         self._model = Lazy(Source(model, file, revision), self._load, _WITHOUT)
@@ -79,7 +82,10 @@ class OnnxEmbedder(Embedder):
         import numpy as np
 
         model = self._model.wait()
-        ids, output = model.network.run(text)
+        try:
+            ids, output = model.network.run(text)
+        except Exception as error:
+            raise ModelError(f"{self!r} failed ({first_line(error)}).") from error
         if output.ndim == 1 or model.first_token:
             return Embedded(quantise(output if output.ndim == 1 else output[0], self)), []
         vector, bits = quantise(output.mean(axis=0), self), 8 * TOKEN_BYTES
@@ -96,8 +102,15 @@ class OnnxEmbedder(Embedder):
         is_default = self._model.source.is_default
         if is_default and terms.mostly_unspaced(text):  # to it, all such texts look alike
             return None
-        embedded, words = self.embed(self._query_prefix + text)
-        return Asked(embedded.vector, 0 if is_default else self.chance(), embedded.tokens, words)
+        try:
+            embedded, words = self.embed(self._query_prefix + text)
+            chance = 0 if is_default else self.chance()
+        except ModelError:
+            if not self._warned:
+                logger.warning("%r failed on a query, so recall used keywords for it.", self)
+            self._warned = True
+            return None
+        return Asked(embedded.vector, chance, embedded.tokens, words)
 
     def _load(self, files: Files) -> _Model:
         network, is_default = Network(files), self._model.source.is_default
