@@ -206,6 +206,7 @@ def test_a_relative_date_in_a_message_is_read_by_its_own_date(ada):
     ("text", "first", "last"),
     [
         ("Yesterday", "01-13", "01-13"),
+        ("the day before yesterday", "01-12", "01-12"),
         ("last night", "01-13", "01-13"),
         ("this morning", "01-14", "01-14"),
         ("a few days ago", "01-11", "01-11"),
@@ -270,3 +271,20 @@ def test_a_bad_filter_is_named(sqlite_url, filters):
     memory = Memory(sqlite_url, embedder=None)
     with memory, pytest.raises(InvalidInput, match=next(iter(filters))):
         memory.user("ada").recall("tea", **filters)
+
+
+def test_a_day_asked_for_by_the_clock_outranks_the_days_after_it(sqlite_url):
+    noon = datetime.now(UTC).replace(hour=12, minute=0)
+    with Memory(sqlite_url, embedder=None) as memory:
+        for days, text in ((3, "Lunch was curry"), (2, "My lunch was soup, a fine lunch")):
+            memory.conversation(user="ada").append(user(text, created_at=noon - timedelta(days)))
+        hits = memory.user("ada").recall("lunch 3 days ago")
+    assert ["date" in hit.why for hit in hits] == [True, False]
+
+
+def test_among_a_few_messages_meaning_outweighs_manner(sqlite_url, embedder):
+    with Memory(sqlite_url) as memory:
+        said = [user("I work in a bank"), assistant("Noted"), user("The beagle barks at night")]
+        memory.conversation(user="ada").append(said)
+        memory.flush()
+        assert "beagle" in memory.user("ada").recall("pets")[0].text

@@ -32,8 +32,9 @@ _DAYS_IN = {"day": 1, "night": 1, "week": 7, "weekend": 7, "month": 30, "year": 
 _COUNTS = "one two three four five six seven eight nine ten".split()  # noqa: SIM905
 _COUNT = {"a": 1, "couple of": 2, "few": 3} | {word: n for n, word in enumerate(_COUNTS, 1)}
 _STEPS = {"yesterday": -1, "last": -1, "on": -1, "today": 0, "this": 0, "tomorrow": 1, "next": 1}
+_STEPS["day before yesterday"] = -2
 _RELATIVE = re.compile(  # on lower case, which is several times as fast
-    r"\b(?:(yesterday|today|tomorrow)"
+    r"\b(?:(day before yesterday|yesterday|today|tomorrow)"
     r"|(last|this|next) (night|morning|weekend|week|month|year)"
     rf"|(last|on|next) ({'|'.join(_WEEKDAYS)})"
     rf"|(\d{{1,2}}|{'|'.join(_COUNT)}) (day|week|month|year)s? ago)\b",

@@ -10,6 +10,7 @@ from lastspoke.store.dialect import from_micros, to_micros
 
 _DAY = 86_400_000_000
 _DAYS_BEFORE, _DAYS_AFTER = 1, 4  # people talk about a day mostly after it
+_HOURS_AROUND = 12  # "yesterday" is meant exactly, but in the user's time zone
 
 
 def by_speaker(index: Index, query: Query, rows: Array) -> dict[str, Array]:
@@ -23,19 +24,19 @@ def by_speaker(index: Index, query: Query, rows: Array) -> dict[str, Array]:
 
 def by_date(index: Index, query: Query, rows: Array, flags: Array) -> dict[str, Array]:
     """1 inside a time that the query names, fading to 0 around it. Nothing if it names none."""
-    spans = set(filter(None, [query.relative_span()]))
+    spans = {span: _HOURS_AROUND / 24 for span in [query.relative_span()] if span}
     if not spans and not query.dates:
         return {}
     times = index.time.values.take(rows)
     last = from_micros(int(times.max())).year
     years = range(max(from_micros(int(times.min())).year - 1, last - 30, 1), last + 1)
-    spans |= {span for date in query.dates[:8] for span in date.spans(years)}
+    spans |= {span: _DAYS_AFTER for date in query.dates[:8] for span in date.spans(years)}
 
     def match(when: Array) -> Array:
         best = np.zeros(len(when))
-        for start, end in spans:
-            early = (to_micros(start) - when) / (_DAYS_BEFORE * _DAY)
-            late = (when - to_micros(end)) / (_DAYS_AFTER * _DAY)
+        for (start, end), fade in spans.items():
+            early = (to_micros(start) - when) / (min(fade, _DAYS_BEFORE) * _DAY)
+            late = (when - to_micros(end)) / (fade * _DAY)
             best = np.maximum(best, 1 - np.maximum(np.maximum(early, late), 0))
         return best
 

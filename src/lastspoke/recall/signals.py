@@ -13,6 +13,7 @@ Means: TypeAlias = Literal["keywords", "vectors", "tokens"]
 
 _MOST_WORDS = 16
 _TAMED = 3  # standard scores grow ever more slowly beyond about this
+_HABITS, _ENOUGH = ("user", "personal", "brief", "early"), 50
 _UNBOUNDED = ("words", "words around it", "meaning anywhere", "distinct meaning", "answers a match")
 # The token match of a word that is absent, and of one that is there.
 _ABSENT, _PRESENT = 0.2, 0.65
@@ -56,6 +57,8 @@ def measure(candidates: Shortlist, asked: Asked | None, stored: dict[int, bytes]
     }
     # Or one outlier would outweigh speaker and date together.
     signals |= {name: _TAMED * np.arcsinh(signals[name] / _TAMED) for name in _UNBOUNDED}
+    # Among a few messages no match can stand out far, and these would decide in its place.
+    signals |= {name: signals[name] * min(candidates.among / _ENOUGH, 1) for name in _HABITS}
     held = np.maximum(coverage, matches @ weight)
     return Measured(means, signals, held, passage, asked.chance if asked else 0)
 
