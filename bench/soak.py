@@ -222,7 +222,7 @@ def read_arguments() -> argparse.Namespace:
     add("--restarts", type=int, default=3, help="of PostgreSQL, each as after a crash")
     add("--contexts", type=float, default=0.1, help="the share of turns that build a context")
     add("--lease", type=float, default=1.0, help="seconds")
-    add("--minutes", type=float, default=30.0, help="after which it stops, verifies and fails")
+    add("--minutes", type=float, default=60.0, help="after which it stops, verifies and fails")
     add("--seed", type=int, default=0, help="for the words and the faults")
     add("--sqlite", action="store_true", help="in place of PostgreSQL and PgBouncer")
     args = parser.parse_args()
