@@ -60,6 +60,10 @@ def check_optional_count(value: object, what: str, *, least: int = 0) -> int | N
     return None if value is None else check_count(value, what, least=least)
 
 
+def check_optional_text(value: object, what: str) -> str | None:
+    return None if value is None else check_type(value, str, what)
+
+
 def check_seconds(value: object, what: str, *, least: float = 0, most: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= most:
         span = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"

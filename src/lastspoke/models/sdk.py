@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from lastspoke.context.context import Context
 from lastspoke.errors import InvalidInput, ModelError
 from lastspoke.formats.read import MessageLike
-from lastspoke.limits import check_count, check_optional_count, check_type
+from lastspoke.limits import check_count, check_optional_count, check_optional_text, check_type
 from lastspoke.messages.completion import Completion
 from lastspoke.messages.parts import Json
 from lastspoke.models.failures import model_error, timed_out
@@ -20,6 +20,16 @@ from lastspoke.models.model import Model
 from lastspoke.process import PerProcess
 
 _FIRST_PAUSE = 0.5
+
+
+def import_sdk(package: str, needed_by: str) -> Any:
+    try:
+        return importlib.import_module(package)
+    except ImportError:
+        raise InvalidInput(
+            f"This {needed_by} needs the {package} package. "
+            f"Install lastspoke with its `{package}` extra."
+        ) from None
 
 
 class StreamReader(Protocol):
@@ -47,18 +57,11 @@ class SdkModel(Model, PerProcess):
     ) -> None:
         if not check_type(name, str, "A model's name").strip():
             raise InvalidInput(f"Name the model, as in '{self._package}:NAME'.")
-        for what, value in (("base_url", base_url), ("api_key", api_key)):
-            if value is not None:
-                check_type(value, str, what)
+        check_optional_text(base_url, "base_url")
+        check_optional_text(api_key, "api_key")
         if not isinstance(options, Mapping | None):
             raise InvalidInput("options must be a dict of arguments for the SDK's call.")
-        try:
-            self._sdk = importlib.import_module(self._package)
-        except ImportError:
-            raise InvalidInput(
-                f"This model needs the {self._package} package. "
-                f"Install lastspoke with its `{self._package}` extra."
-            ) from None
+        self._sdk = import_sdk(self._package, "model")
         self.name, self._base_url, self._api_key = name, base_url, api_key
         self._max_tokens = check_optional_count(max_tokens, "max_tokens", least=1)
         self._options = dict(options or {})

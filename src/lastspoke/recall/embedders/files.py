@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lastspoke.errors import InvalidInput, ModelError
-from lastspoke.limits import check_type
+from lastspoke.limits import check_optional_text, check_type
 
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 _DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
@@ -33,9 +33,8 @@ class Source:
     ) -> None:
         self.name = os.fspath(model) if isinstance(model, os.PathLike) else model
         check_type(self.name, str, "A model's name or folder")
-        for what, value in (("file", file), ("revision", revision)):
-            if value is not None:
-                check_type(value, str, what)
+        check_optional_text(file, "file")
+        check_optional_text(revision, "revision")
         if model == DEFAULT_EMBEDDER:
             file, revision = file or _DEFAULT_FILE, revision or _DEFAULT_REVISION
         self._graphs, self._revision = (file,) if file else _USUAL, revision

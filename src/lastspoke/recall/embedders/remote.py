@@ -1,7 +1,6 @@
 """Embedders that may be slow or down: an OpenAI-compatible endpoint, and a function."""
 
 import asyncio
-import importlib
 import inspect
 import logging
 import os
@@ -11,9 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lastspoke.errors import InvalidInput, ModelError
-from lastspoke.limits import check_count, check_optional_count, check_type
+from lastspoke.limits import check_count, check_optional_count, check_optional_text, check_type
 from lastspoke.models.failures import model_error, timed_out
 from lastspoke.models.function import wait_for
+from lastspoke.models.sdk import import_sdk
 from lastspoke.process import PerProcess
 from lastspoke.recall.deadline import Deadline
 from lastspoke.recall.embedders.embedder import Asked, Embedded, Embedder, encodable, quantise
@@ -120,15 +120,9 @@ class OpenAIEmbedder(_Remote, PerProcess):
         batch: int = 32,
         deadline: float = 2.0,
     ) -> None:
-        for what, value in (("base_url", base_url), ("api_key", api_key)):
-            if value is not None:
-                check_type(value, str, what)
-        try:
-            self._sdk = importlib.import_module("openai")
-        except ImportError:
-            raise InvalidInput(
-                "This embedder needs the openai package. Install lastspoke with its `openai` extra."
-            ) from None
+        check_optional_text(base_url, "base_url")
+        check_optional_text(api_key, "api_key")
+        self._sdk = import_sdk("openai", "embedder")
         self._name, self._base_url, self._api_key = _check_name(name), base_url, api_key
         check_optional_count(dimensions, "dimensions", least=1)
         self._options = {"dimensions": dimensions} if dimensions else {}
