@@ -172,7 +172,8 @@ async def test_a_chat_context_survives_the_store(chat):
     given.add_message(role="assistant", content="<expr>Oh</expr> I", interrupted=True)
     given.items += [
         llm.FunctionCall(call_id="c", name="look", arguments="{", extra={"g": "s"}, group_id="g1"),
-        llm.FunctionCallOutput(call_id="c", output="", is_error=True),
+        # At a time that is stored exactly, so that only its missing name sets it apart.
+        llm.FunctionCallOutput(call_id="c", output="", is_error=True, created_at=2e9),
         llm.AgentHandoff(old_agent_id="a", new_agent_id="b"),
     ]
     messages = await chat.append(*from_chat_context(given))

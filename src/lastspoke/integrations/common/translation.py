@@ -47,7 +47,8 @@ class Translation(ABC, Generic[Item]):
     def read(self, item: Item) -> Message:
         message, data = self.to_message(item), self.dump(item)
         # A system message of unknown origin is shown as a quoted instruction, not as it came.
-        exact = message.role != "system" and list(map(self.dump, self.write([message]))) == [data]
+        tried = _named(message, "tool")  # as it will be, beside its call
+        exact = message.role != "system" and list(map(self.dump, self.write([tried]))) == [data]
         return message if exact else replace(message, raw={self.framework: data})
 
     def write(self, messages: Iterable[Message]) -> list[Item]:
@@ -122,6 +123,12 @@ def _with_tool_names(messages: Iterable[Message]) -> Iterator[Message]:
     for message in messages:
         names |= {call.id: call.name for call in message.tool_calls}
         result = message.parts[0] if message.parts else None
-        if isinstance(result, ToolResult) and not result.name:
-            message = replace(message, parts=(replace(result, name=names.get(result.call_id)),))
-        yield message
+        yield _named(message, names.get(result.call_id) if isinstance(result, ToolResult) else None)
+
+
+def _named(message: Message, name: str | None) -> Message:
+    """With this name on its result, if it is one that has none."""
+    result = message.parts[0] if message.parts else None
+    if isinstance(result, ToolResult) and not result.name:
+        return replace(message, parts=(replace(result, name=name),))
+    return message
