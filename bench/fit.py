@@ -53,7 +53,7 @@ def ask(memory: Memory, data: UserData, means: str, name: str, fold: int) -> Ite
         places = list(map(from_key, first.candidates.place.tolist()))
         with engine.database.read() as tx:
             measured = engine.searcher.second_pass(tx, first)
-            items = look_up(tx, first.owner, places)
+            items = look_up(tx, first.searched.owner, places)
         if means == "vectors":
             measured = measure(first.candidates, first.asked, {})
         is_evidence = np.array([items[place][1].message.id in evidence for place in places])

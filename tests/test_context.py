@@ -23,6 +23,7 @@ from lastspoke import BudgetTooSmall, Context, Limits
 from lastspoke.context.draft import Budget, Draft
 from lastspoke.context.piece import message_piece
 from lastspoke.messages.message import say
+from lastspoke.messages.tokens import estimate_tokens
 
 
 @pytest.fixture
@@ -399,3 +400,11 @@ def test_copy_can_exclude_a_handoff():
     pieces = [message_piece(each, say("user", each), len, "") for each in layers]
     context = Context(Draft(pieces, [], True, Budget(1000, len)), Limits())
     assert "handoff" not in texts(context.copy(exclude_handoffs=True).messages)
+
+
+def test_the_estimate_counts_a_line_of_ascii_as_it_counts_other_text():
+    choose = Random(0)
+    bits = ["a", "Z", "word", "abcdefghij", "7", "123", ".", "?!", "_", "~", " ", "    "]
+    for _ in range(2000):
+        line = "".join(choose.choices(bits, k=choose.randrange(12)))
+        assert estimate_tokens(f"a {line}") == estimate_tokens(f"é {line}")

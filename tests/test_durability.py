@@ -2,6 +2,7 @@
 
 import signal
 from collections import Counter
+from contextlib import contextmanager
 
 import pytest
 from support import processes
@@ -140,3 +141,25 @@ def test_processes_that_race_with_the_same_ids_store_each_once(url, memory):
     assert [(message.seq, message.text) for message in stored] == [
         (n + 1, str(n)) for n in range(20)
     ]
+
+
+def test_only_a_turns_pins_are_committed_without_waiting_for_the_disk(
+    open_memory, url, monkeypatch
+):
+    memory = open_memory(background=False)
+    memory.flush()
+    asking = "SHOW synchronous_commit" if url.startswith("postgres") else "PRAGMA synchronous"
+    database, waited = memory._engine.database, []
+    write = database.write
+
+    @contextmanager
+    def watched(**options):
+        with write(**options) as tx:
+            yield tx
+            waited.append(tx.rows(asking)[0][0] in ("on", 2))
+
+    monkeypatch.setattr(database, "write", watched)
+    with memory.conversation(user="ada").turn("Hello") as turn:
+        turn.context()
+        turn.reply("Hi")
+    assert waited[-3:] == [True, False, True]

@@ -166,8 +166,8 @@ TWO_TOOLS = """
                 os.kill(os.getpid(), signal.SIGKILL)
 
         @contextmanager
-        def watched(self):
-            with write(self) as tx:
+        def watched(self, **options):
+            with write(self, **options) as tx:
                 yield tx
                 boundary()
             boundary()

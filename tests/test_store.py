@@ -247,6 +247,18 @@ class TestPostgres:
             with memory._engine.database.read() as tx:
                 assert bool(tx.rows("SELECT 1 FROM pg_prepared_statements")) != pooled
 
+    @pytest.mark.parametrize("pooled", [False, True])
+    def test_settings_outlive_a_transaction_only_without_a_pooler(
+        self, postgres_url, monkeypatch, pooled
+    ):
+        if pooled:
+            monkeypatch.setattr(psycopg.ConnectionInfo, "backend_pid", -1)
+        schema = postgres_url.rpartition("=")[2]
+        with Memory(postgres_url) as memory, memory._engine.database.read() as tx:
+            assert tx.rows("SHOW search_path") == [(schema,)]
+            tx.run("COMMIT")
+            assert (tx.rows("SHOW search_path") == [(schema,)]) != pooled
+
     def test_no_plan_scans_a_table_for_being_small(self, postgres_url):
         with Memory(postgres_url, embedder=None, background=False) as memory:
             memory.conversation("c", user="ada").append(user("Hi"))

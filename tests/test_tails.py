@@ -4,9 +4,10 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.talk import assistant, call, contents, exchanges, prompt, result, user
+from support.talk import assistant, call, contents, exchanges, layer, prompt, result, user
 
 from lastspoke.engine import tails
+from lastspoke.store import entries
 
 
 def opened(memory, id="c", budget=400):
@@ -48,6 +49,50 @@ def test_it_builds_what_an_instance_that_keeps_nothing_builds(open_memory, seed)
         mine, theirs = (each.context("Next", query="", budget=budget) for each in (keeping, fresh))
         assert mine.explain() == theirs.explain()
         assert mine.messages == theirs.messages
+
+
+@pytest.mark.parametrize("by_meaning", [False, True])
+def test_it_recalls_what_an_instance_that_keeps_nothing_recalls(open_memory, request, by_meaning):
+    options = {"background": False, **(request.getfixturevalue("embedder") if by_meaning else {})}
+    keeping, other = opened(open_memory(**options)), open_memory(**options)
+    choose, ids, recalled = random.Random(0), [], 0
+    things = ["cello", "garden", "ferry", "passport", "dentist"]
+
+    def said():
+        name = choose.choice([None, None, "Bea"])
+        return {**user(f"My {choose.choice(things)} costs {choose.randrange(99)}"), "name": name}
+
+    for _ in range(40):
+        match choose.randrange(8):
+            case 0:
+                other.conversation(user="ada").append(said())
+            case 1 if ids:
+                opened(other).amend(choose.choice(ids), text=said()["content"])
+            case 2 if ids:
+                opened(other).retract(ids.pop(choose.randrange(len(ids))))
+            case 3:
+                other.user("ada").remember(said()["content"])
+            case _:
+                ids += [each.id for each in opened(other).append(said(), assistant("Noted. " * 9))]
+        if choose.random() < 0.6:
+            other.flush()
+        asked = f"What does {choose.choice(['my', 'the', 'Bea'])} {choose.choice(things)} cost?"
+        mine = keeping.context(asked)
+        with open_memory(**options) as fresh:
+            assert mine.explain() == opened(fresh).context(asked).explain()
+        recalled += bool(layer(mine, "recall"))
+    assert recalled > 10
+
+
+def test_the_index_is_not_caught_up_for_what_the_window_shows(memory, monkeypatch):
+    memory.conversation(user="ada").append(user("I play the cello"))
+    chat = opened(memory)
+    chat.context("Which cello?")
+    monkeypatch.delattr(entries, "after")
+    for n in range(3):
+        with chat.turn(f"Which cello, {n}?") as turn:
+            assert "I play the cello" in prompt(turn.context())
+            turn.reply("That one.")
 
 
 def test_a_context_counts_only_what_is_new_or_corrected(open_memory):

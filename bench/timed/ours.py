@@ -77,18 +77,22 @@ class Lastspoke(System):
 
     @contextmanager
     def turns_around(self, turn: int, work: Workload) -> Iterator[Trial]:
-        yield self._turns(self._copy(f"turn_{turn}"), LONG, work)
+        yield self._turns(self._copy(f"turn_{turn}"), LONG, work.queries(), work)
 
     def whole_turns(self, user: str, work: Workload) -> dict[str, Trial]:
-        user = self._copy(user)
+        # One stream of queries, as an index has at hand what a repeated query needs.
+        user, queries = self._copy(user), work.queries()
+        full, fresh, busy = (self._turns(user, id, queries, work) for id in (LONG, None, LONG))
         return {
-            "full window": self._turns(user, LONG, work),
-            "fresh conversation": self._turns(user, None, work),
-            "full window, background busy": self._while_busy(self._turns(user, LONG, work), work),
+            "full window": full,
+            "fresh conversation": fresh,
+            "full window, background busy": self._while_busy(busy, work),
         }
 
-    def _turns(self, user: str, conversation: str | None, work: Workload) -> Trial:
-        queries, texts = work.queries(), work.new_texts()
+    def _turns(
+        self, user: str, conversation: str | None, queries: Iterator[str], work: Workload
+    ) -> Trial:
+        texts = work.new_texts()
 
         def whole_turn(said: str, reply: str) -> None:
             chat = self.memory.conversation(conversation, user=user, system=SYSTEM)

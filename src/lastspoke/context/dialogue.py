@@ -1,11 +1,12 @@
 """Reads back just enough of a log, and parts it into the past, the input and the turn so far."""
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from lastspoke.context.clip import SMALLEST_CLIP, clip_results
 from lastspoke.context.piece import Layer, Piece, message_piece
-from lastspoke.context.window import Exchange, find_exchanges
+from lastspoke.context.window import Logged, Past
 from lastspoke.messages.message import Message, Place, Record, Role, without_reasoning
 from lastspoke.messages.tokens import Counter
 
@@ -18,8 +19,7 @@ _REASONS: dict[Layer, str] = {
 }
 
 
-Measured: TypeAlias = dict[int, tuple[Record, Piece]]
-"""By seq, a record and what the window makes of it at one budget."""
+Measured: TypeAlias = dict[int, Logged]  # by seq
 
 
 class InTurn(NamedTuple):
@@ -30,7 +30,7 @@ class InTurn(NamedTuple):
 
 
 class Dialogue(NamedTuple):
-    past: list[Exchange]
+    past: Past
     input: list[Piece]
     turn: list[Piece]
     wants_reply: bool
@@ -52,7 +52,7 @@ def read_dialogue(
     inputs = _after_last(asked, "user", "system")
 
     own: list[Message] = []
-    past: list[tuple[Record, Piece]] = []
+    past: list[Logged] = []
     tokens, seeking_input = 0, not inputs
     for record in newest_first:
         message = record.message
@@ -64,10 +64,11 @@ def read_dialogue(
         if seeking_input:
             seeking_input = message.role != "user" and (bool(past) or not is_reply(message))
         known = measured.get(seq)
-        if known is None or known[0] is not record:
-            known = measured[seq] = record, dialogue_piece("window", message, budget, count)
+        if known is None or known.record is not record:
+            piece = dialogue_piece("window", message, budget, count)
+            known = measured[seq] = Logged.of(record, piece)
         past.append(known)
-        tokens += known[1].tokens
+        tokens += known.piece.tokens
         # On to the start of the exchange, within reason, as the window may show it squeezed.
         if (
             tokens > budget
@@ -75,20 +76,19 @@ def read_dialogue(
             and (message.role == "user" or tokens > 4 * budget)
         ):
             break
-    # What was appended during a turn comes after that turn.
     past.reverse()
-    past.sort(key=lambda pair: (pair[0].turn, not pair[0].in_turn))
-    while past and past[-1][0].message.seq in input_seqs:
+    past.sort(key=attrgetter("order"))
+    while past and past[-1].record.message.seq in input_seqs:
         past.pop()
 
     current = [*asked, *own]
-    if not inputs and (start := _start_of_unanswered([record.message for record, _ in past])) >= 0:
+    if not inputs and (start := _start_of_unanswered([each.record.message for each in past])) >= 0:
         # With no input of its own, a context answers the log's last, unanswered, user message.
-        pulled = [record.message for record, _ in past[start:]]
+        pulled = [each.record.message for each in past[start:]]
         current = [*(map(without_reasoning, pulled) if turn else pulled), *current]
         past, inputs = past[:start], 1
     return Dialogue(
-        past=find_exchanges(past),
+        past=Past(past),
         input=[dialogue_piece("input", message, budget, count) for message in current[:inputs]],
         turn=[dialogue_piece("turn", message, budget, count) for message in current[inputs:]],
         wants_reply=bool(turn or current),

@@ -94,7 +94,8 @@ class Layout:
     @property
     def said_before(self) -> list[str]:
         """What was said in the exchange before the input, which a follow-up refers to."""
-        pieces = (piece for exchange in self._dialogue.past[-1:] for piece in exchange.pieces)
+        past = self._dialogue.past
+        pieces = past.pieces(len(past) - 1, len(past))
         return [text for piece in pieces if (text := speech(piece.message))]
 
     @property

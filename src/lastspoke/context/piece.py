@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Literal, TypeAlias
 
 from lastspoke.messages import blocks, codec
-from lastspoke.messages.message import Message, Role, is_plain, say
+from lastspoke.messages.message import Message, Role, plain_text, say
 from lastspoke.messages.parts import Text
 from lastspoke.messages.tokens import JOIN_TOKENS, Counter, message_tokens
 
@@ -72,7 +72,7 @@ class Piece:
     def __post_init__(self) -> None:
         moved = self.layer == "recall" and self.message.role == "system"
         object.__setattr__(self, "in_system", moved or self.layer in INSTRUCTIONS)
-        object.__setattr__(self, "is_plain", is_plain(self.message))
+        object.__setattr__(self, "is_plain", bool(plain_text(self.message)))
 
     def changed(self, message: Message, count: Counter, note: str = "") -> "Piece":
         if message is self.message:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, eq
 from typing import NamedTuple
 
 from lastspoke.context.piece import Piece, to_messages
@@ -14,7 +14,7 @@ from lastspoke.context.rounds import Round, find_rounds
 from lastspoke.formats.common import Request, stand_in
 from lastspoke.formats.tools import Tool
 from lastspoke.messages import blocks
-from lastspoke.messages.message import Message, is_plain, say
+from lastspoke.messages.message import Message, plain_text, say
 from lastspoke.messages.parts import Media, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from lastspoke.messages.tokens import Counter, message_tokens
 
@@ -52,6 +52,9 @@ def repair(
 def to_request(repaired: Sequence[Piece], tools: Sequence[Tool]) -> Request:
     messages = to_messages(repaired)
     system = messages.pop(0).text if messages and messages[0].role == "system" else ""
+    roles = list(map(attrgetter("role"), messages))
+    if not any(map(eq, roles, roles[1:])):
+        return Request(system, messages, tools)
     merged: list[Message] = []
     for role, group in groupby(messages, key=attrgetter("role")):
         run = list(group)
@@ -161,7 +164,7 @@ class _Repairer:
 
 def clean(message: Message) -> Message:
     """The message as every provider takes it in the middle of a dialogue."""
-    if is_plain(message):
+    if plain_text(message):
         return message
     if message.role == "system" and blocks.is_kept(message.text):
         message = replace(message, role="user")

@@ -6,7 +6,10 @@ which the rest fits. The cut then moves once per half window. It is a function o
 so every instance finds the same one without storing anything.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from lastspoke.context.clip import squeeze
@@ -15,11 +18,53 @@ from lastspoke.messages.message import Record, say
 from lastspoke.messages.tokens import Counter
 
 
-class Exchange(NamedTuple):
-    """A turn, or an appended user message and what followed it. The window never cuts into one."""
+class Logged(NamedTuple):
+    """A record, and what the window makes of it at one budget."""
 
-    tokens_before: int
-    pieces: list[Piece]
+    record: Record
+    piece: Piece
+    order: int  # what was appended during a turn comes after that turn
+
+    @classmethod
+    def of(cls, record: Record, piece: Piece) -> "Logged":
+        return cls(record, piece, 2 * record.turn + (not record.in_turn))
+
+
+class Past:
+    """The log before the input, by exchange: a turn, or an appended user message and what followed.
+
+    The window never cuts into an exchange.
+    """
+
+    def __init__(self, log: Sequence[Logged]) -> None:
+        self._log, self._pieces = log, list(map(attrgetter("piece"), log))
+        later = [
+            at
+            for at, (before, (record, _, order)) in enumerate(pairwise(log), 1)
+            if (order != before.order if record.in_turn else record.message.role == "user")
+        ]
+        self._bounds = [0, *later, len(log)] if log else [0]
+        self._sums = [0, *accumulate(map(attrgetter("tokens"), self._pieces))]
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def pieces(self, first: int, end: int) -> list[Piece]:
+        """Those of a run of exchanges."""
+        return self._pieces[self._bounds[max(first, 0)] : self._bounds[end]]
+
+    def tokens_before(self, exchange: int) -> int:
+        """In the whole log, as estimated when it was stored."""
+        return self._log[self._bounds[exchange]].record.tokens_before
+
+    def first_within(self, tokens: int) -> int:
+        """The earliest exchange from which the rest takes no more than that."""
+        first_piece = bisect_left(self._sums, self._sums[-1] - tokens)
+        return min(bisect_left(self._bounds, first_piece), len(self))
+
+    def first_reaching(self, seq: int) -> int:
+        lasts = (self._pieces[end - 1].message.seq for end in self._bounds[1:])
+        return next((at for at, last in enumerate(lasts) if last >= seq), len(self))
 
 
 class Window(NamedTuple):
@@ -29,64 +74,44 @@ class Window(NamedTuple):
     squeezed: set[int]  # later seqs that it does not show in full
 
 
-def find_exchanges(log: Sequence[tuple[Record, Piece]]) -> list[Exchange]:
-    exchanges: list[Exchange] = []
-    pieces: list[Piece] = []
-    turn = None
-    for record, piece in log:
-        starts = record.turn != turn if record.in_turn else record.message.role == "user"
-        if starts or not exchanges:
-            exchanges.append(Exchange(record.tokens_before, pieces := []))
-        pieces.append(piece)
-        turn = record.turn if record.in_turn else None
-    return exchanges
-
-
-def fill_window(
-    exchanges: Sequence[Exchange], room: int, spacing: int, count: Counter, *, start: int = 0
-) -> Window:
+def fill_window(past: Past, room: int, spacing: int, count: Counter, *, start: int = 0) -> Window:
     """`start` is the seq before which a summary stands in."""
-    if start:
-        exchanges = [each for each in exchanges if each.pieces[-1].message.seq >= start]
-    cut = _choose_cut(exchanges, room, spacing)
-    pieces = [piece for exchange in exchanges[cut:] for piece in exchange.pieces]
+    first = past.first_reaching(start)
+    cut = _choose_cut(past, first, room, spacing)
+    pieces = past.pieces(cut, len(past))
     left_out: list[Piece] = []
     squeezed: set[int] = set()
-    if cut and (not pieces or total(pieces) < room // 3):
+    if cut > first and (not pieces or total(pieces) < room // 3):
         # One large exchange would leave the window almost empty, so it stays, squeezed. Once
         # others follow it, its size is fixed, to keep the front still.
-        large = exchanges[cut - 1].pieces
+        large = past.pieces(cut - 1, cut)
         kept, dropped = squeeze(
             large, min(spacing, room - total(pieces)) if pieces else room, count
         )
         if kept:
             squeezed = {piece.message.seq for piece in large if piece not in kept}
             cut, pieces, left_out = cut - 1, kept + pieces, dropped
-    if not cut:
+    if cut == first:
         return Window(pieces, left_out, start, squeezed)
-    older = exchanges[cut - 1]
-    tokens, last = older.tokens_before + total(older.pieces), older.pieces[-1]
+    older = past.pieces(cut - 1, cut)
+    tokens, last = past.tokens_before(cut - 1) + total(older), older[-1]
     reason = "older than the window; there is no summary yet, so what was said is left to recall"
     if start:
-        tokens -= exchanges[0].tokens_before
+        tokens -= past.tokens_before(first)
         reason = "older than the window and not in the summary yet, so it is left to recall"
     note = Piece("window", say("user", ""), tokens, f"up to {last.source}", reason)
     return Window(pieces, [note, *left_out], last.message.seq + 1, squeezed)
 
 
-def _choose_cut(exchanges: Sequence[Exchange], room: int, spacing: int) -> int:
-    """The index of the first exchange to show; their number if not even the last one fits."""
-    earliest, size = len(exchanges), 0
-    worthwhile: list[int] = []
-    while earliest and (size := size + total(exchanges[earliest - 1].pieces)) <= room:
-        earliest -= 1
-        if size >= room // 3:
-            worthwhile.insert(0, earliest)
+def _choose_cut(past: Past, first: int, room: int, spacing: int) -> int:
+    """The first exchange to show; their number if not even the last one fits."""
+    if (earliest := past.first_within(room)) <= first:
+        return first
+    worthwhile = range(earliest, past.first_within(room // 3 - 1))
     # The lines are in estimated tokens. Another counter, or uneven turns, may need finer ones.
-    while earliest and spacing > 0:
+    while spacing > 0:
         for at in worthwhile:
-            before, start = exchanges[at - 1].tokens_before, exchanges[at].tokens_before
-            if before // spacing != start // spacing:
+            if past.tokens_before(at - 1) // spacing != past.tokens_before(at) // spacing:
                 return at
         spacing //= 2
     return earliest

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from lastspoke.context.draft import Draft
-from lastspoke.engine import prompting, showing, writing
+from lastspoke.engine import prompting, recalling, showing, writing
 from lastspoke.engine.entering import Entered
 from lastspoke.engine.options import Options
 from lastspoke.engine.pending import Pending
 from lastspoke.engine.pins import Pins
 from lastspoke.engine.scope import Scope
 from lastspoke.errors import Conflict, TurnLost
-from lastspoke.messages.message import Message, speech
+from lastspoke.messages.message import Message
 from lastspoke.messages.parts import Json
 from lastspoke.store import conversations, steps, turns
 from lastspoke.store.conversations import Row
@@ -32,10 +32,11 @@ class Holder:
         self._lease = entered.lease
         self._lock = threading.RLock()  # leaving waits for a write in flight on another thread
         self._previewed: dict[str, Json] = {}  # changes to state that a context has shown
-        self.steps_running, self._drafted = 0, False
+        self.steps_running = 0
         if entered.lease:
             self.engine.leases.keep(entered.lease)
         self.engine.worker.wake()
+        self._ahead = recalling.expect(scope, entered.written) if entered.is_new else None
 
     def leave(self) -> None:
         with self._lock:
@@ -51,10 +52,7 @@ class Holder:
 
     def draft(self, options: Options) -> Draft:
         """Commits no state, so a turn that fails before its first write has changed none."""
-        if self._lease and not self._drafted and options.recall is None and options.query is None:
-            said = (speech(each) for each in self.written.values() if each.role == "user")
-            ahead = self.engine.searcher.expect(self.scope.user, "\n".join(said))
-            options, self._drafted = options._replace(ahead=ahead), True
+        options, self._ahead = options._replace(ahead=self._ahead), None
         changed = self._changed() if self._lease else {}
         previews = {name: self.states[name].preview(dump) for name, dump in changed.items()}
         draft, before, pins = prompting.draft_for_turn(
@@ -63,7 +61,8 @@ class Holder:
         with self._lock:
             self._previewed = changed if pins.states is None else {}
             if self._lease and pins.data != before:
-                with self.engine.database.write() as tx:
+                # Nothing rests on the pins until the turn's next write, whose sync covers them.
+                with self.engine.database.write(sync=False) as tx:
                     turns.pin(tx, self._fence(tx), self.number, pins.data)
         return draft
 

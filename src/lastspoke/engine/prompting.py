@@ -22,6 +22,7 @@ from lastspoke.messages.blocks import is_kept
 from lastspoke.messages.message import Message, Place, Record, say
 from lastspoke.messages.parts import Json
 from lastspoke.operation import Operation
+from lastspoke.recall.filters import Filters
 from lastspoke.recall.query import Query
 from lastspoke.state.values import Values
 from lastspoke.store import conversations, fronts, log, summaries, turns
@@ -50,6 +51,8 @@ def draft_for_conversation(
     if row:
         stored = _Stored(front, hidden, choices, values)
         layout = _lay_out(scope, stored, tail, given, None, options)
+        unseen = recalling.outside_window(tail, layout.shown | hidden)
+        scope.engine.tails.keep(tail)
     else:
         front, records = yield from _as_if_created(scope)
         if not records:
@@ -57,10 +60,11 @@ def draft_for_conversation(
             front, given = front._replace(system=system), given[taken:]
         stored = _Stored(front, set(), [None], values)
         layout = _lay_out(scope, stored, records, given, None, options)
-    query, end = _query(layout, options), Place(row.number, row.last_seq) if row else None
+        unseen = Filters(excluding=layout.shown)
+    query = _query(layout, options)
     if options.recall is None:
         notebooks = (row or scope.opening).notebooks
-        found = recalling.search(scope, notebooks, query, layout.shown | stored.hidden, end)
+        found = recalling.search(scope, notebooks, query, unseen)
         if row is None:  # its first message may have been stored since, and is not a memory
             found = recalling.outside(found, scope.id)
         quotes = recalling.to_quotes(query, found)
@@ -101,15 +105,16 @@ def draft_for_turn(
     asked = front.carried.shown(inputs)
     stored = _Stored(front, hidden, choices, values)
     layout = _lay_out(scope, stored, tail, (), InTurn(turn.number, list(asked)), options)
-
     query, shown = _query(layout, options), layout.shown | hidden
+    unseen = recalling.outside_window(tail, shown)
+    scope.engine.tails.keep(tail)
+
     if options.recall is not None:
         quotes = recalling.quote_given(query, options.recall, layout.sources)
     elif (pinned := pins.recall(None if options.as_pinned else query.text)) is not None:
         quotes = recalling.to_quotes(query, recalling.fetch(scope, row.owner, pinned, shown))
     else:
-        end = Place(row.number, last_seq)
-        found = recalling.search(scope, row.notebooks, query, shown, end, options.ahead)
+        found = recalling.search(scope, row.notebooks, query, unseen, options.ahead)
         pins.set_recall(query.text, found)
         quotes = recalling.to_quotes(query, found)
     draft = pins.check_reasoning(_finish(layout, query, quotes, options), last_seq)
@@ -132,7 +137,6 @@ def _lay_out(
         tokens = talk.budget
         records = shown(talk.newest_first())
         dialogue = read_dialogue(records, given, turn, tokens, count, talk.measured)
-        scope.engine.tails.keep(talk)
     else:
         tokens = options.budget or scope.opening.budget
         dialogue = read_dialogue(shown(talk), given, turn, tokens, count, {})

@@ -9,10 +9,12 @@ from typing import TypeAlias
 from lastspoke.context.piece import Later
 from lastspoke.context.quotes import Quote, quote, quote_note
 from lastspoke.engine.scope import Scope
+from lastspoke.engine.tails import Tail
 from lastspoke.messages import blocks
-from lastspoke.messages.message import Place
+from lastspoke.messages.message import Message, Place, speech
 from lastspoke.messages.note import Note
 from lastspoke.recall.ahead import Ahead
+from lastspoke.recall.cache import Needed
 from lastspoke.recall.filters import Filters
 from lastspoke.recall.hit import Found, Hit, Signals, why
 from lastspoke.recall.passages import PASSAGE_CHARS, passage
@@ -28,18 +30,34 @@ _MOST_RECALLED = 25
 _MOST_PER_NOTEBOOK = 5
 
 
+def expect(scope: Scope, input: Sequence[Message]) -> Ahead | None:
+    """Starts on the search that a turn with this input is likely to make."""
+    said = "\n".join(speech(each) for each in input if each.role == "user")
+    return scope.engine.searcher.expect(scope.user, said) if said else None
+
+
+def outside_window(tail: Tail, shown: Collection[Place]) -> Filters:
+    """Mostly all that is new since the last turn is shown, so the index need not catch up."""
+    row, through = tail.row, tail.row.last_entry
+    for record in reversed(tail.records):
+        if record.entry == through and record.said_at in shown:
+            through -= 1
+        elif record.entry:
+            break
+    end, needed = Place(row.number, tail.last_seq), Needed(row.epoch, row.last_entry, through)
+    return Filters(excluding=shown, and_after=end, needed=needed)
+
+
 def search(
     scope: Scope,
     notebooks: Sequence[str],
     query: Query,
-    shown: Collection[Place],
-    end: Place | None,
+    unseen: Filters,
     ahead: Ahead | None = None,
 ) -> Recalled:
     if query.is_small_talk:
         return {}
     search = partial(scope.engine.searcher.search, relevant_only=True, ahead=ahead)
-    unseen = Filters(excluding=shown, and_after=end)
     found = {OWN: search(scope.user, query, _MOST_RECALLED, filters=unseen)}
     for name in notebooks:
         found[name] = search(_notebook(scope, name), query, _MOST_PER_NOTEBOOK)

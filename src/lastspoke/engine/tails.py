@@ -33,8 +33,8 @@ class Tail:
     ) -> None:
         self._database, self.row, self.budget = database, row, budget
         self._floor = floor  # the first seq that a context may show
-        self._first_seq, self._last_seq = last_seq + 1, last_seq  # it has all that stands in these
-        self._records: list[Record] = []
+        self._first_seq, self.last_seq = last_seq + 1, last_seq  # it has all that stands in these
+        self.records: list[Record] = []
         self._corrections: set[tuple[int, int]] = set()
         self._used = 0
         self.measured: Measured = {}
@@ -42,32 +42,32 @@ class Tail:
 
     @property
     def reaches_the_end(self) -> bool:
-        return self._last_seq == self.row.last_seq
+        return self.last_seq == self.row.last_seq
 
     def catch_up(self, tx: Transaction, row: Row, floor: int) -> bool:
         """False if it is of no more use."""
-        if row.epoch != self.row.epoch or not 0 <= row.last_seq - self._last_seq <= _MOST_NEW:
+        if row.epoch != self.row.epoch or not 0 <= row.last_seq - self.last_seq <= _MOST_NEW:
             return False
         corrections = log.corrections_from(tx, row, self._first_seq)
         changed = min((seq for seq, _ in corrections ^ self._corrections), default=row.last_seq + 1)
         if not (kept := self._index(changed)):
             return False
         # One is read again, in case the database has gone back to a backup and then moved on.
-        last = self._records[kept - 1]
+        last = self.records[kept - 1]
         read = log.between(tx, row, last.message.seq, row.last_seq)
         if read[:1] != [last]:
             return False
         self._remove(slice(kept, None))
         self._add(kept, read[1:])
         self.row, self._floor = row, floor
-        self._last_seq, self._corrections = row.last_seq, corrections
+        self.last_seq, self._corrections = row.last_seq, corrections
         return True
 
     def read_on(self, tx: Transaction) -> None:
         """Reads about as much more as the budget could take, so cost does not grow with the log."""
         if (last_seq := self._first_seq - 1) < self._floor:
             return
-        tokens = self.budget // 2 if self._records else self.budget + self.budget // 8
+        tokens = self.budget // 2 if self.records else self.budget + self.budget // 8
         start = max(log.start_of_page(tx, self.row, last_seq, tokens), self._floor)
         corrections = log.corrections_from(tx, self.row, start)
         self._corrections |= {each for each in corrections if each[0] <= last_seq}
@@ -75,13 +75,13 @@ class Tail:
         self._first_seq = start
 
     def find(self, seq: int) -> Record | None:
-        found = self._records[self._index(seq) : self._index(seq + 1)]
+        found = self.records[self._index(seq) : self._index(seq + 1)]
         return found[0] if found else None
 
     def newest_first(self) -> Iterator[Record]:
         self._used = 0
         while True:
-            unused = self._records[self._index(self._floor) : len(self._records) - self._used]
+            unused = self.records[self._index(self._floor) : len(self.records) - self._used]
             for record in reversed(unused):
                 self._used += 1
                 yield record
@@ -92,24 +92,24 @@ class Tail:
 
     def trim(self) -> None:
         """Lets go of what `newest_first` did not reach, but for a margin."""
-        spare = len(self._records) - self._used - self._used // 8 - 4
+        spare = len(self.records) - self._used - self._used // 8 - 4
         if spare > 0:
-            self._first_seq = self._records[spare].message.seq
+            self._first_seq = self.records[spare].message.seq
             self._remove(slice(spare))
             self._corrections = {each for each in self._corrections if each[0] >= self._first_seq}
 
     def _index(self, seq: int) -> int:
-        return bisect_left(self._records, seq, key=lambda record: record.message.seq)
+        return bisect_left(self.records, seq, key=lambda record: record.message.seq)
 
     def _add(self, at: int, records: list[Record]) -> None:
-        self._records[at:at] = records
+        self.records[at:at] = records
         self.nbytes += sum(map(_size, records))
 
     def _remove(self, which: slice) -> None:
-        for record in self._records[which]:
+        for record in self.records[which]:
             self.measured.pop(record.message.seq, None)
             self.nbytes -= _size(record)
-        del self._records[which]
+        del self.records[which]
 
 
 class _Kept(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from lastspoke.formats import common
 from lastspoke.formats.common import Request, need, objects, only
 from lastspoke.formats.tools import Tool
-from lastspoke.messages.message import Message, is_plain
+from lastspoke.messages.message import Message, plain_text
 from lastspoke.messages.parts import Json, Media, Part, Reasoning, Text, ToolCall
 
 PROVIDER = "openai"
@@ -81,8 +81,8 @@ def render_message(message: Message) -> Json:
         (result,) = common.results_in(message)
         text = common.result_text(result, unshown=result.media)
         return {"role": "tool", "tool_call_id": result.call_id, "content": text}
-    if not message.name and is_plain(message):
-        return {"role": message.role, "content": message.text}
+    if not message.name and (text := plain_text(message)):
+        return {"role": message.role, "content": text}
     content = [_render_part(part) for part in message.parts if isinstance(part, Text | Media)]
     rendered: Json = {"role": message.role, "content": content}
     if all(block["type"] == "text" for block in content):

@@ -40,7 +40,7 @@ class Embedding:
 
         owner, producer = job.key.owner, self._embedder.producer
         made = embed_next(self._database, self._embedder, owner, go_on)
-        with self._database.write() as tx:
+        with self._database.write(sync=False) as tx:  # if it is lost, the job is still queued
             if work.still_held(tx, job):
                 vectors.insert(tx, owner, producer, made)
                 if not vectors.unembedded(tx, owner, producer, 1):

@@ -155,7 +155,7 @@ class Worker(PerProcess):
                 key = work.next_due(tx, remit, due)
             if key is None or not task.ready():
                 return False
-            with self._database.write() as tx:
+            with self._database.write(sync=False) as tx:  # a lost claim only frees the job
                 job = work.claim(tx, remit, due, key, LEASE)
             if job:
                 thread = threading.Thread(

@@ -31,11 +31,13 @@ INSTRUCTION = _block("instruction", "From the application. The user did not writ
 _BLOCKS = (BRIEFING, SUMMARY, MEMORY, STATE, EXTRA, KEPT, INSTRUCTION)
 
 # Tags and chat-template tokens, template braces, [INST] markers, and controls that JSON lets by.
-_MARKUP = re.compile(r"[<>{}\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\[(?=/?[A-Z_]{3,}\])")
+# It opens with one set, as `re` then skips ahead to a match.
+_MARKUP = re.compile(r"[<>{}\[\x7f-\x9f\u202a-\u202e\u2066-\u2069](?:(?<!\[)|(?=/?[A-Z_]{3,}\]))")
 _TAGS = re.compile(r"<(?=\S|\s*/)|\[(?=/?[A-Z_]{3,}\])")
 _OUR_TAGS = re.compile(
     r"<(?=\||[\s/]{0,16}(?:briefing|summary|memory|state|extra|instruction))", re.IGNORECASE
 )
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 _ENTITIES = {"<": "&lt;", ">": "&gt;"}
 
 
@@ -45,7 +47,7 @@ def _entity(match: re.Match[str]) -> str:
 
 def quote(text: str) -> str:
     """Remembered text as a quoted string on one line, with no markup left in it."""
-    return json.dumps(_MARKUP.sub(_entity, " ".join(text.split())), ensure_ascii=False)
+    return _ENCODER.encode(_MARKUP.sub(_entity, " ".join(text.split())))
 
 
 def quote_json(value: object) -> str:

@@ -85,6 +85,8 @@ def pack_parts(parts: Sequence[Part]) -> bytes:
 
 
 def _decode_part(data: Json) -> Part:
+    if data["type"] == "text" and len(data) == 2:  # nearly all are
+        return Text(data["text"])
     # During a deploy, a newer release may write kinds and fields that this one does not know.
     kind = _KINDS.get(data["type"])
     if kind is None:

@@ -72,6 +72,7 @@ class Record(NamedTuple):
     in_turn: bool  # written by that turn, not appended beside it
     tokens_before: int  # the estimated size of the log before it
     stored_bytes: int = 0  # of its body, once it has been read back
+    entry: int | None = None  # its row in the index, once it has been read back
 
 
 def say(role: Role, text: str) -> Message:
@@ -91,18 +92,21 @@ def _copy(value: Any) -> Any:
     return list(map(_copy, value)) if isinstance(value, list) else value
 
 
-def is_plain(message: Message) -> bool:
-    """Most messages are just words that someone said, and need no closer look."""
+def plain_text(message: Message) -> str:
+    """Most messages are just words that someone said, and need no closer look. Empty for others."""
     part = message.parts[0] if len(message.parts) == 1 else None
-    return isinstance(part, Text) and message.role != "system" and bool(part.text.strip())
+    if isinstance(part, Text) and message.role != "system" and not part.text.isspace():
+        return part.text
+    return ""
 
 
 def is_visible(message: Message) -> bool:
     """Whether the message belongs in a transcript."""
-    return message.role in ("user", "assistant") and any(
-        isinstance(part, Media) or (isinstance(part, Text) and part.text.strip())
-        for part in message.parts
-    )
+    if message.role in ("user", "assistant"):
+        for part in message.parts:
+            if isinstance(part, Media) or (isinstance(part, Text) and part.text.strip()):
+                return True
+    return False
 
 
 def visible_part(message: Message) -> Message:

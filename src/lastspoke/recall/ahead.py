@@ -1,6 +1,5 @@
 """Embeds a turn's input on another core while the rest of its context is being read."""
 
-import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -27,8 +26,6 @@ _thread = _Thread()
 
 def start(embedder: Embedder, text: str) -> Ahead | None:
     try:
-        asked = _thread.pool.submit(embedder.embed_query, text)
+        return Ahead(text, _thread.pool.submit(embedder.embed_query, text))
     except RuntimeError:  # the interpreter is ending
         return None
-    time.sleep(0)  # lets it have the GIL until it is in native code
-    return Ahead(text, asked)

@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from lastspoke.process import PerProcess
 from lastspoke.recall import terms
@@ -30,6 +30,14 @@ class Slot:
     nbytes: int = 0
 
 
+class Needed(NamedTuple):
+    """What a transaction has just seen of an owner, which may spare asking again."""
+
+    epoch: int
+    last_entry: int
+    through: int  # the entries after this are of no use to the search
+
+
 class Indexes(PerProcess):
     def __init__(self, database: Database, embedder: Embedder | None, most_bytes: int) -> None:
         self._database, self._embedder, self._most_bytes = database, embedder, most_bytes
@@ -43,14 +51,15 @@ class Indexes(PerProcess):
     def __len__(self) -> int:
         return len(self._slots)
 
-    def caught_up(self, key: OwnerKey) -> Slot:
+    def caught_up(self, key: OwnerKey, needed: Needed | None = None) -> Slot:
         with self._lock:
             slot = self._slots.setdefault(key, Slot())
             self._slots.move_to_end(key)
         try:
             with slot.lock:
-                index, slot.index = slot.index, None  # a failure leaves nothing half loaded
-                slot.index = self._catch_up(index, key)
+                if not self._has(slot.index, needed):
+                    index, slot.index = slot.index, None  # a failure leaves nothing half loaded
+                    slot.index = self._catch_up(index, key)
         finally:
             self._account(key, slot)
         return slot
@@ -64,6 +73,12 @@ class Indexes(PerProcess):
         with self._lock:
             if slot := self._slots.pop(key, None):
                 self.nbytes -= slot.nbytes
+
+    def _has(self, index: "Index | None", needed: Needed | None) -> bool:
+        if index is None or needed is None or index.epoch != needed.epoch:
+            return False
+        complete = index.last_first if self._embedder else index.last_entry
+        return needed.through <= complete and index.last_entry <= needed.last_entry
 
     def _catch_up(self, index: "Index | None", key: OwnerKey) -> "Index | None":
         from lastspoke.recall.index import Index

@@ -65,7 +65,8 @@ class Vectors:
     def __init__(self, size: int, room: int = 0) -> None:
         self.row, self._values = Column(np.int32), Column(np.int8, (size,), room)
         self._signs = [Column(np.uint64) for _ in range(0, size, 64)]
-        self._cosine_at = np.cos(np.linspace(0, np.pi, size + 1))  # by how many signs differ
+        # By how many signs differ.
+        self._cosine_at = np.cos(np.linspace(0, np.pi, size + 1, dtype=np.float32))
 
     def __len__(self) -> int:
         return len(self.row.values)
@@ -87,7 +88,7 @@ class Vectors:
 
     def units(self, at: Array | slice) -> Array:
         vectors = self._values.values[at].astype(np.float32)
-        vectors *= np.maximum(np.einsum("ij,ij->i", vectors, vectors), 1)[:, None] ** -0.5
+        vectors *= (1 / _norms(vectors))[:, None]
         return vectors
 
     def cosines(self, unit: Array) -> Array:
@@ -100,18 +101,30 @@ class Vectors:
         differing = np.zeros(len(self), np.uint16)
         for column, signs in zip(self._signs, _signs(unit[None]), strict=True):
             differing += np.bitwise_count(column.values ^ signs)
-        cosines: Array = self._cosine_at.take(differing)
-        most = np.bincount(differing).cumsum().searchsorted(_BEST_EXACT)
-        best = np.flatnonzero(differing <= most)[-_ALL_EXACT:]
+        counts = differing.astype(np.intp)  # or each of the next two would make such a copy
+        cosines: Array = self._cosine_at.take(counts)
+        most = int(np.bincount(counts).cumsum().searchsorted(_BEST_EXACT))
+        best = (differing <= most).nonzero()[0][-_ALL_EXACT:]
         cosines[best] = self.exact(unit, best)
         return cosines
 
     def exact(self, unit: Array, at: Array | slice) -> Array:
         vectors = self._values.values[at].astype(np.float32)
-        norms = np.sqrt(np.maximum(np.einsum("ij,ij->i", vectors, vectors), 1))
         # Not `@`, whose threads would fight the embedder's for the cores.
-        cosines: Array = np.einsum("ij,j->i", vectors, unit) / norms
+        cosines: Array = np.vecdot(vectors, unit) / _norms(vectors)
         return cosines
+
+
+def run_starts(values: Array) -> Array:
+    """Where each run of equal values begins."""
+    differs = np.ones(len(values), bool)
+    differs[1:] = values[1:] != values[:-1]
+    return differs.nonzero()[0]
+
+
+def _norms(vectors: Array) -> Array:
+    norms: Array = np.sqrt(np.maximum(np.vecdot(vectors, vectors), 1))
+    return norms
 
 
 def _signs_tell(unit: Array) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from datetime import date, datetime
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from lastspoke.errors import InvalidInput
@@ -9,6 +10,7 @@ from lastspoke.limits import Limits, check_id, check_json, check_type
 from lastspoke.messages.check import check_time
 from lastspoke.messages.message import Place, Record
 from lastspoke.messages.parts import Json
+from lastspoke.recall.cache import Needed
 from lastspoke.recall.texts import look_up
 from lastspoke.store import conversations, entries, log
 from lastspoke.store.database import Database
@@ -31,6 +33,7 @@ class Filters(NamedTuple):
     metadata: Json | None = None
     excluding: Collection[Place] = ()
     and_after: Place | None = None  # also excludes the rest of that place's conversation
+    needed: Needed | None = None
 
     @classmethod
     def read(
@@ -60,9 +63,11 @@ class Filters(NamedTuple):
 
         known, places = index.alive.values.copy(), index.place.values
         if self.excluding:
-            excluded = np.sort([conversation << 32 | seq for conversation, seq in self.excluding])
-            inside = np.flatnonzero((places >= excluded[0]) & (places <= excluded[-1]))
-            known[inside] &= excluded[np.searchsorted(excluded, places[inside])] != places[inside]
+            numbers = np.fromiter(chain.from_iterable(self.excluding), np.int64)
+            excluded = entries.place_key(numbers[::2], numbers[1::2])
+            excluded.sort()
+            inside = ((places >= excluded[0]) & (places <= excluded[-1])).nonzero()[0]
+            known[inside] &= excluded[excluded.searchsorted(places[inside])] != places[inside]
         if self.and_after:
             end = entries.place_key(self.and_after.conversation + 1, 0)
             known &= (places <= entries.place_key(*self.and_after)) | (places >= end)
@@ -75,10 +80,12 @@ class Filters(NamedTuple):
         index: "Index",
         best: Callable[["Array", int], "Shortlist | None"],
         limit: int,
-    ) -> "Array":
-        """The rows that pass. Only messages hold metadata, so for that the `best` are read."""
+    ) -> "Array | None":
+        """The rows that pass, or None for all. The `best` are read for their metadata."""
         import numpy as np
 
+        if self._replace(excluding=(), and_after=None, needed=None) == Filters():
+            return None
         wanted, places = np.ones(len(index), bool), index.place.values
         if self.since:
             wanted &= index.time.values >= to_micros(self.since)

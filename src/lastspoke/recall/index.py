@@ -8,11 +8,13 @@ import numpy as np
 
 from lastspoke.messages import codec
 from lastspoke.recall import traits
-from lastspoke.recall.columns import Column, Postings, Vectors
+from lastspoke.recall.columns import Array, Column, Postings, Vectors
+from lastspoke.recall.corpus import BYTES_PER_MESSAGE, Corpus
 from lastspoke.recall.query import Speaker
 from lastspoke.store.entries import Loaded
 
 _NO_TRAITS = traits.PERSONAL | traits.MOST_DAYS << traits.DAYS_SHIFT
+_PER_ITEM = 120  # bytes of a dict, its key and the object that holds its value
 
 
 class Index:
@@ -31,6 +33,10 @@ class Index:
         # Each embedded message's first passage, and the others of the long ones.
         self.size = self.last_first = self.last_later = 0
         self.first, self.later = Vectors(0), Vectors(0)
+        # By entry, for those that have been candidates. Loading all would double a first search.
+        self.tokens: dict[int, bytes] = {}
+        self._tokens_bytes = 0
+        self._corpus: tuple[bytes, Corpus] | None = None
 
     def __len__(self) -> int:
         return len(self.entry.values)
@@ -40,7 +46,15 @@ class Index:
         parts = (
             each for each in vars(self).values() if isinstance(each, Column | Postings | Vectors)
         )
-        return sum(part.nbytes for part in parts) + 200 * len(self.speakers)
+        beside = 200 * len(self.speakers) + BYTES_PER_MESSAGE * len(self) + self._tokens_bytes
+        return sum(part.nbytes for part in parts) + beside
+
+    def corpus(self, known: Array) -> Corpus:
+        """The last is kept. It serves turn after turn, as what is new is in the window."""
+        which = known.tobytes().rstrip(b"\0")
+        if self._corpus is None or self._corpus[0] != which:
+            self._corpus = which, Corpus(self, known)
+        return self._corpus[1]
 
     def add_entries(self, new: Loaded) -> None:
         self.last_entry, retired = new.number[-1], list(filter(None, new.replaces))
@@ -50,8 +64,8 @@ class Index:
         packed: Sequence[bytes] = new.terms  # type: ignore[assignment]
         terms = np.frombuffer(b"".join(packed), "<u4")
         lengths = np.fromiter(map(len, packed), np.int64) // 4
-        rows = np.repeat(np.arange(len(packed)), lengths)
-        last = (np.cumsum(lengths) - 1)[lengths > 0]
+        rows = np.arange(len(packed)).repeat(lengths)
+        last = (lengths.cumsum() - 1)[lengths > 0]
         tagged = last[terms[last] >= traits.TAG]
         own_traits = np.full(len(packed), _NO_TRAITS)
         own_traits[rows[tagged]] = terms[tagged] - traits.TAG
@@ -81,6 +95,10 @@ class Index:
     def add_later(self, new: Sequence[tuple[int, bytes]]) -> None:
         self._add(self.later, [each for each in new if not len(each[1]) % self.size])
         self.last_later = new[-1][0]
+
+    def add_tokens(self, new: dict[int, bytes]) -> None:
+        self.tokens.update(new)
+        self._tokens_bytes += sum(map(len, new.values())) + _PER_ITEM * len(new)
 
     def _add(self, vectors: Vectors, new: Sequence[tuple[int, bytes]]) -> None:
         if new:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastspoke.recall.columns import Array
+from lastspoke.recall.columns import Array, run_starts
 
 _K1, _B = 1.2, 0.5
 _RARE = 0.05
@@ -20,8 +20,8 @@ class Keywords(NamedTuple):
     def held_by(self, texts: Array) -> Array:
         """For each of the sorted `texts`, and each term, whether it holds it."""
         held = np.zeros((len(texts), len(self.weight)), bool)
-        at = np.minimum(np.searchsorted(texts, self.text), len(texts) - 1)
-        among = texts[at] == self.text
+        at = texts.searchsorted(self.text)
+        among = texts.take(at, mode="clip") == self.text
         held[at[among], self.term[among]] = True
         return held
 
@@ -33,11 +33,14 @@ class Keywords(NamedTuple):
 def bm25(where: Array, which: Array, lengths: Array, terms: int) -> Keywords:
     """`where` and `which` give the text and the query term of each occurrence."""
     texts = len(lengths)
-    pairs, frequency = np.unique(where * terms + which, return_counts=True)
-    text, term = np.divmod(pairs, max(terms, 1))
+    pairs = where << 32 | which
+    pairs.sort()
+    distinct = pairs[starts := run_starts(pairs)]
+    frequency = pairs.searchsorted(distinct, "right") - starts
+    text, term = distinct >> 32, distinct & 0xFFFFFFFF
     holders = np.bincount(term, minlength=terms)
     weight = np.log1p((texts - holders + 0.5) / (holders + 0.5))
-    damping = _K1 * (1 - _B + _B * lengths[text] / max(lengths.sum() / texts, 1))
+    damping = _K1 * (1 - _B) + _K1 * _B / max(int(lengths.sum()) / texts, 1) * lengths[text]
     gain = weight[term] * frequency * (_K1 + 1) / (frequency + damping)
     rare = holders <= max(_RARE * texts, 3)
-    return Keywords(np.bincount(text, gain, texts), weight, rare, text, term)
+    return Keywords(np.bincount(text, gain, texts).astype(np.float32), weight, rare, text, term)

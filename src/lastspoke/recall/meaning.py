@@ -1,10 +1,11 @@
 """How close one owner's messages are to a query, by their vectors."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from lastspoke.recall.columns import Array
+from lastspoke.recall.columns import Array, run_starts
 from lastspoke.recall.embedders.embedder import Asked
 from lastspoke.recall.index import Index
 
@@ -17,24 +18,26 @@ class Cosines(NamedTuple):
     passage: Array  # which is the closest
 
 
-def cosines(index: Index, asked: Asked | None) -> Cosines:
-    opening, passage = np.full(len(index), np.nan), np.zeros(len(index), np.int8)
-    if asked is None:
+def cosines(index: Index, unit: Array | None) -> Cosines:
+    opening, passage = np.full(len(index), np.nan, np.float32), np.zeros(len(index), np.int8)
+    if unit is None:
         return Cosines(opening, opening, passage)
-    opening[index.first.row.values] = index.first.cosines(unit(asked))
+    rows = index.first.row.values
+    without_gaps = not len(rows) or rows[-1] == len(rows) - 1
+    opening[slice(len(rows)) if without_gaps else rows] = index.first.cosines(unit)
     if not len(rows := index.later.row.values):
         return Cosines(opening, opening, passage)
-    closest, later = opening.copy(), index.later.cosines(unit(asked))
-    starts = np.flatnonzero(np.diff(rows, prepend=-1))
+    closest, later = opening.copy(), index.later.cosines(unit)
+    starts = run_starts(rows)
     closest[rows[starts]] = np.maximum(opening[rows[starts]], np.maximum.reduceat(later, starts))
-    wins = np.flatnonzero(later == closest[rows])
-    passage[rows[wins]] = 1 + wins - np.searchsorted(rows, rows[wins])
+    wins = (later == closest[rows]).nonzero()[0]
+    passage[rows[wins]] = 1 + wins - rows.searchsorted(rows[wins])
     return Cosines(opening, closest, passage)
 
 
 def unit(asked: Asked) -> Array:
     vector = np.frombuffer(asked.vector, np.int8).astype(np.float32)
-    return vector / max(float(np.linalg.norm(vector)), 1)
+    return vector / max(math.sqrt(np.vecdot(vector, vector)), 1)
 
 
 def openings(index: Index, rows: Array) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 
 from lastspoke.recall import traits
 from lastspoke.recall.columns import Array
+from lastspoke.recall.corpus import Corpus
 from lastspoke.recall.index import Index
 from lastspoke.recall.query import Query
 from lastspoke.store.dialect import from_micros, to_micros
@@ -13,21 +14,23 @@ _DAYS_BEFORE, _DAYS_AFTER = 1, 4  # people talk about a day mostly after it
 _HOURS_AROUND = 12  # "yesterday" is meant exactly, but in the user's time zone
 
 
-def by_speaker(index: Index, query: Query, rows: Array) -> dict[str, Array]:
-    named, speakers = query.named_speakers(index.speakers), index.speaker.values.take(rows)
-    is_named = np.array([each in named for each in index.speakers])
-    is_user = np.array([not named and each == ("user", None) for each in index.speakers])
+def by_speaker(query: Query, corpus: Corpus) -> dict[str, Array]:
+    named = query.named_speakers(corpus.speakers)
     # What the assistant answered seldom has the question's words, while the question has them all.
     strength = 2 if query.asks_assistant else 1
-    return {"speaker": strength * is_named.take(speakers), "user": is_user.take(speakers)}
+    signals = {
+        "speaker": [strength * (each in named) for each in corpus.speakers],
+        "user": [not named and each == ("user", None) for each in corpus.speakers],
+    }
+    return {name: np.array(its, np.float32)[corpus.speaker] for name, its in signals.items()}
 
 
-def by_date(index: Index, query: Query, rows: Array, flags: Array) -> dict[str, Array]:
+def by_date(index: Index, query: Query, corpus: Corpus) -> dict[str, Array]:
     """1 inside a time that the query names, fading to 0 around it. Nothing if it names none."""
     spans = {span: _HOURS_AROUND / 24 for span in [query.relative_span()] if span}
     if not spans and not query.dates:
         return {}
-    times = index.time.values.take(rows)
+    times = index.time.values.take(corpus.rows)
     last = from_micros(int(times.max())).year
     years = range(max(from_micros(int(times.min())).year - 1, last - 30, 1), last + 1)
     spans |= {span: _DAYS_AFTER for date in query.dates[:8] for span in date.spans(years)}
@@ -40,7 +43,7 @@ def by_date(index: Index, query: Query, rows: Array, flags: Array) -> dict[str, 
             best = np.maximum(best, 1 - np.maximum(np.maximum(early, late), 0))
         return best
 
-    days = (flags >> traits.DAYS_SHIFT).astype(np.int64) - traits.MOST_DAYS
+    days = (corpus.flags >> traits.DAYS_SHIFT).astype(np.int64) - traits.MOST_DAYS
     spoken_of, shifted = np.zeros(len(times)), np.flatnonzero(days)
     spoken_of[shifted] = match(times[shifted] + days[shifted] * _DAY)
     return {"date": match(times), "speaks of the date": spoken_of}

@@ -61,7 +61,7 @@ def rank(
     convincing = (evidence >= bar) | (dated == 1) | identified
     # The answer to a matching question often shares no word with it.
     beside_match = np.zeros(len(scores), bool)
-    adjacent = np.diff(candidates.position) == 1
+    adjacent = candidates.position[1:] == candidates.position[:-1] + 1
     beside_match[1:] |= convincing[:-1] & adjacent
     beside_match[:-1] |= convincing[1:] & adjacent
     plausible = evidence >= min(_SHARE_OF_BEST * evidence.max(), bar)
@@ -126,16 +126,13 @@ def _last_word(
 ) -> int | None:
     """The newest candidate in which the same speaker comes back to the best one's subject."""
     time, entry = candidates.time, candidates.entry
-    alike = (np.einsum("ij,j->i", candidates.vector, candidates.vector[best]) - chance) / (
-        1 - chance
-    )
+    alike = (np.vecdot(candidates.vector, candidates.vector[best]) - chance) / (1 - chance)
     same_subject = np.where(
         np.isnan(cosine + cosine[best]),
         (coverage > 0) & (coverage >= coverage[best] / 3),
         (cosine + alike) / 2 >= _SAME_SUBJECT,
     )
     later = (time > time[best]) | ((time == time[best]) & (entry > entry[best]))
-    found = np.flatnonzero(
-        among & same_subject & later & (candidates.speaker == candidates.speaker[best])
-    )
+    same_speaker = candidates.speaker == candidates.speaker[best]
+    found = (among & same_subject & later & same_speaker).nonzero()[0]
     return int(found[np.lexsort((entry[found], time[found]))[-1]]) if len(found) else None

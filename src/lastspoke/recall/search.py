@@ -4,6 +4,8 @@ import logging
 import time
 from collections.abc import Collection
 from functools import partial
+from itertools import filterfalse
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lastspoke.messages.message import Place
@@ -21,19 +23,20 @@ from lastspoke.store.dialect import Transaction
 from lastspoke.store.owners import OwnerKey
 
 if TYPE_CHECKING:  # these load numpy, which a process that only writes never needs
+    from lastspoke.recall.index import Index
     from lastspoke.recall.shortlist import Shortlist
     from lastspoke.recall.signals import Measured
 
 _EXACT_IDENTIFIER, _EXACT_NAME = 20.0, 0.5
 _NEWER_IN_CONTEXT = 2  # its rank, as the budget may not reach the last
-_BUSY, _LONGEST_WAIT = 0.025, 0.04  # seconds
+_BUSY, _LONGEST_WAIT = 0.025, 0.1  # seconds
 _UNFILTERED = Filters()
 
 logger = logging.getLogger("lastspoke")
 
 
 class FirstPass(NamedTuple):
-    owner: int
+    searched: "Index"
     asked: Asked | None
     candidates: "Shortlist"
 
@@ -84,7 +87,7 @@ class Searcher:
             candidates, measured = first_pass.candidates, self.second_pass(tx, first_pass)
             best, newer = rank(candidates, measured, query, most, relevant_only=relevant_only)
             signals = dict(best) | ({newer[0]: newer[1]} if newer else {})
-            found = _fetch(tx, first_pass.owner, signals)
+            found = _fetch(tx, first_pass.searched.owner, signals)
         latest = next((each for each in found if newer and each.place == newer[0]), None)
         found = _exact_first(query, self._rerank(query, found))[:limit]
         at = _NEWER_IN_CONTEXT if relevant_only else limit - 1
@@ -98,30 +101,30 @@ class Searcher:
         filters: Filters = _UNFILTERED,
         ahead: Ahead | None = None,
     ) -> FirstPass | None:
-        import numpy as np
-
+        from lastspoke.recall import meaning
         from lastspoke.recall.shortlist import SIZE, shortlist
+        from lastspoke.recall.wording import by_wording
 
-        slot = self.indexes.caught_up(key)
+        slot = self.indexes.caught_up(key, filters.needed)
         with slot.lock:
             if (index := slot.index) is None or not (known := filters.known(index)).any():
                 return None
+            wording = by_wording(index, query, known)
         asked = self._embed(query, index.size, ahead)  # without the lock, as it may be slow
         with slot.lock:
-            known = np.concatenate([known, np.zeros(len(index) - len(known), bool)])
-            best = partial(shortlist, index, query, asked, known)
+            best = partial(shortlist, index, wording, meaning.unit(asked) if asked else None)
             wanted = filters.wanted(self._database, key, index, best, limit)
             candidates = best(wanted, max(SIZE, limit))
-        return FirstPass(index.owner, asked, candidates) if candidates else None
+        return FirstPass(index, asked, candidates) if candidates else None
 
     def second_pass(self, tx: Transaction, first_pass: FirstPass) -> "Measured":
         from lastspoke.recall.signals import measure
 
-        owner, asked, candidates = first_pass
-        tokens = {}
+        index, asked, candidates = first_pass
         if self._embedder and asked and asked.tokens:
-            tokens = vectors.tokens(tx, owner, self._embedder.producer, candidates.entry.tolist())
-        return measure(candidates, asked, tokens)
+            unread = list(filterfalse(index.tokens.__contains__, candidates.entry.tolist()))
+            index.add_tokens(vectors.tokens(tx, index.owner, self._embedder.producer, unread))
+        return measure(candidates, asked, index.tokens)
 
     def fetch(
         self, owner: int, ranked: list[tuple[Place, Signals]], excluding: Collection[Place] = ()
@@ -171,12 +174,13 @@ def _fetch(tx: Transaction, owner: int, ranked: dict[Place, Signals]) -> list[Fo
 
 
 def _exact_first(query: Query, found: list[Found]) -> list[Found]:
-    def lifted(each: Found) -> Found:
-        held = (literal for literal in query.literals if literal.is_in(each.text))
-        lift = sum(_EXACT_IDENTIFIER if literal.is_identifier else _EXACT_NAME for literal in held)
-        return _scored(each, round(each.signals.score + lift, 4)) if lift else each
-
-    return sorted(map(lifted, found) if query.literals else found, key=lambda f: -f.signals.score)
+    for literal in query.literals:
+        lift = _EXACT_IDENTIFIER if literal.is_identifier else _EXACT_NAME
+        found = [
+            _scored(each, round(each.signals.score + lift, 4)) if literal.is_in(each.text) else each
+            for each in found
+        ]
+    return sorted(found, key=attrgetter("signals.score"), reverse=True)
 
 
 def _with_newer(found: list[Found], latest: Found, at: int) -> list[Found]:
@@ -188,4 +192,5 @@ def _with_newer(found: list[Found], latest: Found, at: int) -> list[Found]:
 
 
 def _scored(found: Found, score: float, **flags: Any) -> Found:
-    return found._replace(signals=found.signals._replace(score=score, **flags))
+    signals = found.signals._replace(score=score, **flags)
+    return Found(found.place, found.text, found.item, signals)

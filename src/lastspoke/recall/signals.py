@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from lastspoke.recall import meaning, terms, tokens
-from lastspoke.recall.columns import Array
+from lastspoke.recall.columns import Array, run_starts
 from lastspoke.recall.embedders.embedder import TOKEN_BYTES, Asked
-from lastspoke.recall.shortlist import Shortlist, z
+from lastspoke.recall.shortlist import Shortlist
+from lastspoke.recall.wording import z
 
 Means: TypeAlias = Literal["keywords", "vectors", "tokens"]
 
@@ -32,11 +33,11 @@ def measure(candidates: Shortlist, asked: Asked | None, stored: dict[int, bytes]
     matches, weight = candidates.held.astype(float), candidates.weight
     coverage, passage = matches @ weight, candidates.passage.astype(int)
     means: Means = "vectors" if asked else "keywords"
-    blobs = [stored.get(entry) for entry in candidates.entry.tolist()]
+    blobs = list(map(stored.get, candidates.entry.tolist()))
     if asked and any(blobs) and (by_word := _tokens_by_word(candidates, asked)):
         means, columns = "tokens", list(by_word)
         matches, weight = matches[:, columns], weight[columns] / weight[columns].sum()
-        have = np.flatnonzero(list(map(bool, blobs)))
+        have = slice(None) if all(blobs) else np.array(list(map(bool, blobs)))
         matches[have], passage[have] = _late(by_word, list(filter(None, blobs)), weight)
 
     position, conversation = candidates.position, candidates.place >> 32
@@ -45,8 +46,10 @@ def measure(candidates: Shortlist, asked: Asked | None, stored: dict[int, bytes]
         near = (position[step:] - position[:-step] <= 2)[:, None]
         np.maximum(around[step:], matches[:-step] * near, out=around[step:])
         np.maximum(around[:-step], matches[step:] * near, out=around[:-step])
-    opens = np.diff(conversation, prepend=-1) != 0
-    throughout = np.maximum.reduceat(matches, np.flatnonzero(opens))[np.cumsum(opens) - 1]
+    starts = run_starts(conversation)
+    throughout = np.maximum.reduceat(matches, starts)[
+        conversation[starts].searchsorted(conversation)
+    ]
     signals = {
         **candidates.signals,
         "coverage": coverage,
@@ -67,10 +70,10 @@ def _distinct_meaning(candidates: Shortlist, asked: Asked | None) -> Array:
     """The cosine once what all the candidates have in common is taken away."""
     scores, embedded = z(candidates.signals["meaning"]), ~np.isnan(candidates.cosine)
     if asked and embedded.any():
-        common = (vectors := candidates.vector[embedded]).mean(axis=0)
-        vectors -= common
-        products = np.einsum("ij,j->i", vectors, meaning.unit(asked) - common)
-        scores[embedded] = z(products / np.sqrt(np.einsum("ij,ij->i", vectors, vectors) + 1e-6))
+        vectors = candidates.vector[embedded]
+        vectors -= (common := vectors.sum(axis=0) / len(vectors))
+        products = np.vecdot(vectors, meaning.unit(asked) - common)
+        scores[embedded] = z(products / np.sqrt(np.vecdot(vectors, vectors) + 1e-6))
     return scores
 
 
@@ -92,7 +95,8 @@ def _late(
     """For each message, the matches of its best passage, and which that is."""
     pieces = np.array(list(map(len, by_word.values())))
     by_token, counts = tokens.best_matches(b"".join(map(b"".join, by_word.values())), blobs)
-    matches = np.add.reduceat(by_token, np.cumsum(pieces) - pieces, axis=1) / pieces
-    starts = np.cumsum(counts) - counts
-    best = np.lexsort((-matches @ weight, np.repeat(starts, counts)))[starts]
+    matches = np.add.reduceat(by_token, pieces.cumsum() - pieces, axis=1) / pieces
+    best = starts = counts.cumsum() - counts
+    if len(matches) > len(blobs):
+        best = np.lexsort((-matches @ weight, starts.repeat(counts)))[starts]
     return np.maximum(matches[best] - _ABSENT, 0) / (_PRESENT - _ABSENT), best - starts

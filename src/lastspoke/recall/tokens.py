@@ -26,8 +26,7 @@ def pack(passages: Sequence[bytes]) -> bytes:
 
 def best_matches(asked: bytes, messages: Sequence[bytes]) -> tuple[Array, Array]:
     """For each passage and each token asked, from -1 to 1; and each message's passage count."""
-    passages = [each[-1] for each in messages]
-    counts = b"".join([each[-1 - each[-1] : -1] for each in messages])
+    counts = [each[-1 - each[-1] : -1] for each in messages]
     stored = b"".join([each[: -1 - each[-1]] for each in messages])
     # A word of bits at a time, which keeps numpy's inner loop long.
     ours = np.frombuffer(asked, np.uint64).reshape(-1, _WORDS).T
@@ -35,6 +34,6 @@ def best_matches(asked: bytes, messages: Sequence[bytes]) -> tuple[Array, Array]
     differing = np.zeros((ours.shape[1], theirs.shape[1]), np.uint16)
     for one, other in zip(ours, theirs, strict=True):
         differing += np.bitwise_count(one[:, None] ^ other)
-    sizes = np.frombuffer(counts, np.uint8).astype(np.int64)
-    fewest = np.minimum.reduceat(differing, np.cumsum(sizes) - sizes, axis=1)
-    return 1 - fewest.T * (2 / _BITS), np.array(passages)
+    sizes = np.frombuffer(b"".join(counts), np.uint8).astype(np.int64)
+    fewest = np.minimum.reduceat(differing, sizes.cumsum() - sizes, axis=1)
+    return 1 - fewest.T * (2 / _BITS), np.fromiter(map(len, counts), np.int64)

@@ -13,7 +13,7 @@ _SELECT = """
     SELECT c.owner, c.number, c.id, c.budget, c.learn, c.created_at, c.updated_at, c.ended_at,
            c.last_seq, c.last_turn, c.last_front, c.tokens, c.folded_seq, c.reflected_seq,
            c.lease_token, c.lease_until, c.retain, c.notebooks, c.agent, o.namespace, o.epoch,
-           (SELECT reflect_every FROM namespaces WHERE name = o.namespace), {now}
+           o.last_entry, (SELECT reflect_every FROM namespaces WHERE name = o.namespace), {now}
     FROM owners o JOIN conversations c ON c.owner = o.id WHERE """
 
 
@@ -42,6 +42,7 @@ class Row:
     agent: str | None
     namespace: str
     epoch: int  # its owner's
+    last_entry: int  # its owner's, before this transaction's writes
     reflect_every: int | None
     now: int
 
@@ -84,7 +85,8 @@ def newest(tx: Transaction, user: OwnerKey, limit: int, *, below: int | None) ->
 
 def last_written(tx: Transaction, user: OwnerKey, limit: int, prefix: str = "") -> list[Row]:
     """Those whose id starts with `prefix`, the one last written to first."""
-    sql = f"""{_SELECT} o.namespace = ? AND o.name = ? AND o.kind = ? AND substr(c.id, 1, ?) = ?
+    sql = f"""{_SELECT} o.namespace = ? AND o.name = ? AND o.kind = ?
+                AND substr(c.id, 1, CAST(? AS INTEGER)) = ?
               ORDER BY c.updated_at DESC, c.number DESC LIMIT ?"""
     return [Row(*row) for row in tx.rows(sql, *user, len(prefix), prefix, limit)]
 

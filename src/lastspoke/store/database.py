@@ -17,9 +17,9 @@ class Database:
         self._prepare()
         return self._dialect.transaction(write=False)
 
-    def write(self) -> AbstractContextManager[Transaction]:
+    def write(self, *, sync: bool = True) -> AbstractContextManager[Transaction]:
         self._prepare()
-        return self._dialect.transaction(write=True)
+        return self._dialect.transaction(write=True, sync=sync)
 
     def mark_for_wiping(self, tx: Transaction) -> None:
         self._dialect.mark_for_wiping(tx)

@@ -28,8 +28,12 @@ class Dialect(Protocol):
     label: str
     """Names the database in errors, and holds no password."""
 
-    def transaction(self, *, write: bool) -> AbstractContextManager[Transaction]:
-        """A read sees one snapshot. Raises only `LastspokeError`s of its own."""
+    def transaction(self, *, write: bool, sync: bool = True) -> AbstractContextManager[Transaction]:
+        """A read sees one snapshot. Raises only `LastspokeError`s of its own.
+
+        A write without `sync` does not wait for the disk. All see it at once, and it outlives this
+        process, but the database's machine may lose it in a crash before the next write with one.
+        """
 
     def has_migrations(self, tx: Transaction) -> bool: ...
 
@@ -63,6 +67,12 @@ def chunks(items: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
     for start in range(0, len(items), _PER_QUERY):
         chunk = items[start : start + _PER_QUERY]
         yield ", ".join("?" * len(chunk)), chunk
+
+
+def padded(keys: Sequence[int]) -> list[int]:
+    """With zeros, which are no row's key, so that a few prepared statements serve all lengths."""
+    step = 1 if len(keys) < 4 else 4 if len(keys) < 32 else 16
+    return [*keys, *[0] * (-len(keys) % step)]
 
 
 def first(rows: list[Any]) -> Any:

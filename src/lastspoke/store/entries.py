@@ -5,7 +5,7 @@ is exactly what an index or an embedder has not seen yet.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lastspoke.messages.message import Place
 from lastspoke.store.dialect import Transaction
@@ -79,8 +79,8 @@ class Loaded(NamedTuple):
     terms: Sequence[bytes | None]
 
 
-def place_key(conversation: int, seq: int) -> int:
-    """One number that sorts messages by conversation, then in the order said."""
+def place_key(conversation: Any, seq: Any) -> Any:
+    """One number that sorts messages by conversation, then in the order said. Takes arrays too."""
     return conversation << 32 | seq
 
 
@@ -89,12 +89,13 @@ def from_key(key: int) -> Place:
 
 
 def after(tx: Transaction, owner: int, number: int, limit: int) -> Loaded | None:
+    # With the limit as a parameter, PostgreSQL would plan it anew each time.
     rows = tx.rows(
         f"""SELECT number, replaces,
                    (COALESCE(conversation, {FIRST_NOTE} + number) << 32) + COALESCE(seq, 0),
                    created_at, role, speaker, terms_by, terms
-            FROM entries WHERE owner = ? AND number > ? ORDER BY number LIMIT ?""",
-        *(owner, number, limit),
+            FROM entries WHERE owner = ? AND number > ? ORDER BY number LIMIT {limit:d}""",
+        *(owner, number),
     )
     return Loaded._make(zip(*rows, strict=True)) if rows else None
 

@@ -1,12 +1,14 @@
 """Messages, and the corrections that are applied when they are read."""
 
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from lastspoke.messages import blocks, codec
 from lastspoke.messages.message import Message, Place, Record, is_visible
 from lastspoke.store.conversations import Row
-from lastspoke.store.dialect import Transaction, bound, chunks, from_micros, to_micros
+from lastspoke.store.dialect import Transaction, bound, chunks, from_micros, padded, to_micros
+from lastspoke.store.entries import place_key
 
 # Subqueries rather than joins: they run only for the few messages that need them, and leave
 # PostgreSQL no plan to get wrong while its statistics are stale.
@@ -22,7 +24,7 @@ _ID_OF = """(SELECT id FROM conversations
 _COLUMNS = f"""m.conversation, m.seq, m.id, m.role, m.created_at, m.turn, m.in_turn,
                m.tokens_before, m.origin, m.origin_seq,
                CASE WHEN m.origin > 0 THEN {_ID_OF.format("origin")} END,
-               m.agent, COALESCE({_BODY}, m.body)"""
+               m.agent, m.entry, COALESCE({_BODY}, m.body)"""
 _IN_CONVERSATION = "FROM messages m WHERE m.owner = ? AND m.conversation = ?"
 _SELECT = f"SELECT {_COLUMNS} {_IN_CONVERSATION} AND {_STANDS}"
 
@@ -107,9 +109,9 @@ def correct(
 def by_id(tx: Transaction, row: Row, ids: Iterable[str]) -> dict[str, Stored]:
     found = {}
     for marks, chunk in chunks(list(ids)):
-        for *columns, body, stands, learn, entry, correction in tx.rows(
+        for *columns, body, stands, learn, correction in tx.rows(
             f"""SELECT {_COLUMNS}, CASE WHEN m.correction > 0 THEN m.body END, {_STANDS},
-                       m.learn, m.entry, m.correction
+                       m.learn, m.correction
                 {_IN_CONVERSATION} AND m.id IN ({marks})""",
             *(*row.key, *chunk),
         ):
@@ -118,7 +120,7 @@ def by_id(tx: Transaction, row: Row, ids: Iterable[str]) -> dict[str, Stored]:
                 codec.decode(record.message.role, codec.unpack(body)) if body else record.message
             )
             found[record.message.id] = Stored(
-                record, original, not stands, bool(learn), entry, correction
+                record, original, not stands, bool(learn), record.entry, correction
             )
     return found
 
@@ -148,18 +150,18 @@ def first_versions(tx: Transaction, row: Row) -> list[Message]:
 
 def by_place(tx: Transaction, owner: int, places: Iterable[Place]) -> dict[Place, Record]:
     found = {}
-    for _, chunk in chunks(list(places)):
-        wanted = ", ".join(["(?, ?)"] * len(chunk))
+    for _, chunk in chunks(padded(list(starmap(place_key, places)))):
+        keys = ", ".join(["(?)"] * len(chunk))
         # CROSS JOIN is how SQLite is told to start from the list.
         for conversation_id, *columns in tx.rows(
-            f"""WITH places (conversation, seq) AS (VALUES {wanted}),
-                     wanted AS (SELECT CAST(? AS BIGINT) AS owner, * FROM places)
+            f"""WITH places (key) AS (VALUES {keys}),
+                     wanted (owner, conversation, seq) AS (
+                         SELECT CAST(? AS BIGINT), key >> 32, key & 4294967295 FROM places)
                 SELECT {_ID_OF.format("conversation")}, {_COLUMNS}
                 FROM wanted w CROSS JOIN {{wanted_messages}} m
                 WHERE m.owner = w.owner AND m.conversation = w.conversation AND m.seq = w.seq
                   AND {_STANDS}""",
-            *(number for place in chunk for number in place),
-            owner,
+            *(*chunk, owner),
         ):
             found[Place(*columns[:2])] = _record(conversation_id, columns)
     return found
@@ -240,7 +242,7 @@ def count(tx: Transaction, row: Row) -> int:
 
 def _record(conversation_id: str, columns: Sequence[Any]) -> Record:
     conversation, seq, id, role, created_at, turn, in_turn, tokens_before = columns[:8]
-    origin, origin_seq, origin_id, agent, body = columns[8:]
+    origin, origin_seq, origin_id, agent, entry, body = columns[8:]
     message = codec.decode(
         role,
         codec.unpack(body),
@@ -252,4 +254,4 @@ def _record(conversation_id: str, columns: Sequence[Any]) -> Record:
         agent=agent,
     )
     said_at = Place(origin, origin_seq) if origin else Place(conversation, seq)
-    return Record(message, said_at, turn, bool(in_turn), tokens_before, len(body))
+    return Record(message, said_at, turn, bool(in_turn), tokens_before, len(body), entry)

@@ -4,12 +4,13 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import psycopg
-from psycopg import conninfo, errors
+from psycopg import conninfo, errors, pq
+from psycopg.types.numeric import Int8BinaryDumper
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from lastspoke.errors import InvalidInput, LastspokeError, LimitExceeded, StorageError
@@ -45,12 +46,14 @@ _abandoned: list[ConnectionPool] = []
 
 @lru_cache(maxsize=512)
 def _translate(sql: str) -> str:
-    return sql.format_map(_WORDS).replace("%", "%%").replace("?", "%s")
+    first, *rest = sql.format_map(_WORDS).split("?")
+    return first + "".join(f"${number}{text}" for number, text in enumerate(rest, 1))
 
 
 class _Transaction:
     def __init__(self, connection: psycopg.Connection) -> None:
-        self._cursor = connection.cursor(binary=True)
+        self._cursor = psycopg.RawCursor(connection)  # spares parsing the SQL for its parameters
+        self._cursor.format = pq.Format.BINARY
 
     def rows(self, sql: str, *parameters: object) -> list[Any]:
         return self._cursor.execute(_translate(sql), parameters).fetchall()
@@ -79,12 +82,12 @@ class Postgres(PerProcess):
         # would sort all of a large user's rows, taking them to be as few as most users'. Forbidding
         # both inflates the cost of a plan that needs them, which must not set off the compiler.
         # The last setting frees a user's lock if its holder is paused in mid-transaction.
-        self._settings = (
-            f"SET LOCAL search_path = {self._quoted};"
-            "SET LOCAL enable_seqscan = off;SET LOCAL enable_sort = off;SET LOCAL jit = off;"
-            f"SET LOCAL statement_timeout = {round(timeout * 1000)};"
-            f"SET LOCAL idle_in_transaction_session_timeout = {round(timeout * 1000)}"
-        )
+        self._settings = {
+            "search_path": self._quoted,
+            **dict.fromkeys(("enable_seqscan", "enable_sort", "jit"), "off"),
+            "statement_timeout": str(round(timeout * 1000)),
+            "idle_in_transaction_session_timeout": str(round(timeout * 1000)),
+        }
         self._pool: ConnectionPool | None = None
         super().__init__()
 
@@ -95,11 +98,14 @@ class Postgres(PerProcess):
         self._lock = threading.Lock()
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[Transaction]:
+    def transaction(self, *, write: bool, sync: bool = True) -> Iterator[Transaction]:
         mode = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
+        begin = f"BEGIN ISOLATION LEVEL {mode}"
+        if not sync:
+            begin += ";SET LOCAL synchronous_commit = off"
         advice = "Check that the server is running, and the URL."
         try:
-            pool, connection = self._begin(f"BEGIN ISOLATION LEVEL {mode};{self._settings}")
+            pool, connection = self._begin(begin)
             try:
                 advice = "Nothing was written."
                 yield _Transaction(connection)
@@ -155,7 +161,8 @@ class Postgres(PerProcess):
             try:
                 connection = pool.getconn()
                 try:
-                    connection.execute(sql, prepare=False)
+                    settings = "" if _is_direct(connection) else _set("LOCAL", self._settings)
+                    connection.execute(f"{sql};{settings}", prepare=False)
                 except BaseException:
                     _release(pool, connection)
                     raise
@@ -179,7 +186,7 @@ class Postgres(PerProcess):
         with self._lock:
             self._pool = self._pool or ConnectionPool(
                 kwargs=self._arguments(),
-                configure=_prepare_if_direct,
+                configure=partial(_configure, self._settings),
                 min_size=1,
                 max_size=self._pool_size,
                 timeout=self._timeout,
@@ -210,13 +217,24 @@ class Postgres(PerProcess):
         return StorageError(f"{self.label}: {cause}. {_ADVICE.get(type(error), advice)}")
 
 
-def _prepare_if_direct(connection: psycopg.Connection) -> None:
-    """A prepared statement outlives its transaction, so it needs a session that stays ours.
+def _configure(settings: dict[str, str], connection: psycopg.Connection) -> None:
+    """Settings and prepared statements outlive a transaction, so they need a session of our own.
 
     A pooler has to make up the process id that it tells a client, as it may give it any session.
     """
+    # Or an integer's type would follow its size, and each mix of sizes be another statement.
+    connection.adapters.register_dumper(int, Int8BinaryDumper)
     if connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,):
+        connection.execute(_set("SESSION", settings))
         connection.prepare_threshold = _PREPARE_AFTER
+
+
+def _is_direct(connection: psycopg.Connection) -> bool:
+    return connection.prepare_threshold is not None
+
+
+def _set(scope: str, settings: dict[str, str]) -> str:
+    return ";".join(f"SET {scope} {name} = {value}" for name, value in settings.items())
 
 
 def _release(pool: ConnectionPool, connection: psycopg.Connection) -> None:

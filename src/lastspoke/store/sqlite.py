@@ -1,4 +1,4 @@
-"""SQLite: WAL, a sync at every commit, and one writer at a time."""
+"""SQLite: WAL, a sync at each commit that needs one, and one writer at a time."""
 
 import os
 import secrets
@@ -85,9 +85,11 @@ class Sqlite(PerProcess):
         self._writing = threading.Lock()  # SQLite's own wait sleeps; this one wakes at once
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[Transaction]:
+    def transaction(self, *, write: bool, sync: bool = True) -> Iterator[Transaction]:
         try:
             with self._connection() as connection, self._turn_to(write):
+                if write:  # each time, so that no failure can leave it off
+                    connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
                 # A read that turned into a write would fail at once, whatever the timeout.
                 connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 try:

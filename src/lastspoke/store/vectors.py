@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lastspoke.messages.message import Place
-from lastspoke.store.dialect import Transaction, chunks
+from lastspoke.store.dialect import Transaction, chunks, padded
 from lastspoke.store.entries import place_of
 
 _ITS = "owner = ? AND producer = ?"
@@ -39,7 +39,7 @@ def later_after(
 def tokens(tx: Transaction, owner: int, producer: str, entries: Sequence[int]) -> dict[int, bytes]:
     sql = f"SELECT entry, tokens FROM passages WHERE {_ITS} AND entry IN "
     found: dict[int, bytes] = {}
-    for marks, chunk in chunks(entries):
+    for marks, chunk in chunks(padded(entries)):
         found.update(tx.rows(f"{sql} ({marks})", owner, producer, *chunk))
     return found
 

@@ -1,0 +1,80 @@
+"""The half of the first pass that needs no embedding, and so can run while that is made."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lastspoke.recall import priors, terms, traits
+from lastspoke.recall.columns import Array
+from lastspoke.recall.corpus import Corpus
+from lastspoke.recall.index import Index
+from lastspoke.recall.keywords import Keywords, bm25
+from lastspoke.recall.query import Query
+from lastspoke.recall.weights import FIRST_PASS
+
+_IDENTIFIED = 1000
+
+
+class Wording(NamedTuple):
+    """What a query's words say of each message of a corpus."""
+
+    corpus: Corpus
+    terms: list[int]
+    keywords: Keywords
+    match: Array  # by keywords alone
+    signals: dict[str, Array]
+    score: Array  # of those signals
+    findable: Array  # even without a vector
+
+
+def by_wording(index: Index, query: Query, known: Array) -> Wording:
+    """Statistics and neighbours come from the `known` rows, and so from one owner alone."""
+    corpus = index.corpus(known)
+    by_date = priors.by_date(index, query, corpus)
+    searched = _terms(corpus, query, dated=bool(by_date and by_date["date"].any()))
+    rows, which = index.postings.find(searched)
+    where = corpus.positions(rows)
+    where, which = where[inside := where >= 0], which[inside]
+    keywords = bm25(where, which, corpus.lengths, len(searched))
+    whole = bm25(corpus.conversation[where], which, corpus.conversation_lengths, len(searched))
+    signals = {
+        "keywords in its conversation": corpus.each(z(whole.score)),
+        "personal": corpus.personal,
+        **({"says when": corpus.flags & traits.DATED > 0} if query.asks_when else {}),
+        **priors.by_speaker(query, corpus),
+        **by_date,
+    }
+    score = weighted(signals)
+    for literal in query.literals:
+        if literal.is_identifier and literal.terms.issubset(searched):
+            score[keywords.hold_all(list(map(searched.index, literal.terms)))] += _IDENTIFIED
+    findable = corpus.each(whole.score > 0)
+    for values in by_date.values():
+        findable |= values > 0
+    return Wording(corpus, searched, keywords, z(keywords.score), signals, score, findable)
+
+
+def weighted(signals: dict[str, Array]) -> Array:
+    """In single precision, as the time goes on moving these arrays through the CPU's cache."""
+    total, *others = (np.float32(FIRST_PASS[name]) * values for name, values in signals.items())
+    for values in others:
+        total += values
+    return np.asarray(total)
+
+
+def z(values: Array) -> Array:
+    """Standard scores."""
+    values = values - float(values.sum()) / len(values)
+    spread = math.sqrt(float((values * values).sum()) / len(values))
+    values *= 1 / spread if spread > 1e-4 else 0
+    return values
+
+
+def _terms(corpus: Corpus, query: Query, *, dated: bool) -> list[int]:
+    """Less the words that say whose and which day's messages are wanted, as others hold those."""
+    names = {word for _, name in corpus.speakers if name for word in terms.words(name)[:1]}
+    if dated and query.relative and query.relative_span():
+        when = set(terms.words(query.relative.wording))
+        return sorted(term for term, word in query.words.items() if word not in names | when)
+    return sorted([term for term, word in query.words.items() if word not in names] or query.words)
