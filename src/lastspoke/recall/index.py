@@ -1,6 +1,7 @@
 """One owner's searchable messages and notes, as arrays. It only grows; a retired row is masked."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 from operator import itemgetter
 
@@ -77,9 +78,9 @@ class Index:
         self.entry.extend(new.number)
         self.place.extend(new.place)
         self.time.extend(new.created_at)
-        said_by = list(zip(new.role, new.speaker, strict=True))
-        numbers = {each: self._speaker(*each) for each in dict.fromkeys(said_by)}
-        self.speaker.extend(list(map(numbers.__getitem__, said_by)))
+        said_by = partial(zip, new.role, new.speaker)  # twice, as a list of pairs is slow to make
+        numbers = {each: self._speaker(*each) for each in dict.fromkeys(said_by())}
+        self.speaker.extend(list(map(numbers.__getitem__, said_by())))
         self.alive.extend(np.ones(len(packed)))
         if retired:
             self.alive.values[np.isin(self.entry.values, retired)] = False

@@ -5,6 +5,7 @@ is exactly what an index or an embedder has not seen yet.
 """
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from lastspoke.messages.message import Place
@@ -97,7 +98,8 @@ def after(tx: Transaction, owner: int, number: int, limit: int) -> Loaded | None
             FROM entries WHERE owner = ? AND number > ? ORDER BY number LIMIT {limit:d}""",
         *(owner, number),
     )
-    return Loaded._make(zip(*rows, strict=True)) if rows else None
+    columns = (list(map(itemgetter(at), rows)) for at in range(len(Loaded._fields)))
+    return Loaded._make(columns) if rows else None  # `zip(*rows)` would set off the collector
 
 
 def latest_unfolded(tx: Transaction, owner: int, limit: int, *, outside: int) -> list[Place]:

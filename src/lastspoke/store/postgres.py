@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 from psycopg import conninfo, errors, pq
@@ -48,6 +48,16 @@ _abandoned: list[ConnectionPool] = []
 def _translate(sql: str) -> str:
     first, *rest = sql.format_map(_WORDS).split("?")
     return first + "".join(f"${number}{text}" for number, text in enumerate(rest, 1))
+
+
+class _Connection(psycopg.Connection):
+    @classmethod
+    def connect(cls, conninfo: str = "", **options: Any) -> Self:
+        """A pool's first is the one that showed the server to be there."""
+        probed: list[Self] = options.pop("probed")
+        with suppress(IndexError):
+            return probed.pop()
+        return super().connect(conninfo, **options)
 
 
 class _Transaction:
@@ -168,7 +178,7 @@ class Postgres(PerProcess):
                     raise
                 return pool, connection
             except PoolTimeout:
-                self._probe()
+                self._probe().close()
                 raise StorageError(
                     f"{self.label}: all {self._pool_size} connections stayed busy for "
                     f"{self._timeout:g} s. Retry, or raise pool_size."
@@ -182,10 +192,13 @@ class Postgres(PerProcess):
     def _open_pool(self) -> ConnectionPool:
         if pool := self._pool:
             return pool
-        self._probe()
+        probed = [self._probe()]
         with self._lock:
+            if self._pool:
+                probed.pop().close()
             self._pool = self._pool or ConnectionPool(
-                kwargs=self._arguments(),
+                connection_class=_Connection,
+                kwargs=self._arguments() | {"probed": probed},
                 configure=partial(_configure, self._settings),
                 min_size=1,
                 max_size=self._pool_size,
@@ -195,9 +208,9 @@ class Postgres(PerProcess):
             )
             return self._pool
 
-    def _probe(self) -> None:
+    def _probe(self) -> "_Connection":
         """A pool retries in silence until it times out. This fails at once, with the cause."""
-        psycopg.connect(**self._arguments()).close()
+        return _Connection.connect(probed=[], **self._arguments())
 
     def _arguments(self) -> dict[str, Any]:
         defaults = {"connect_timeout": _CONNECT_TIMEOUT, "application_name": "lastspoke"}
