@@ -21,6 +21,9 @@ lastspoke runs through its public API with default settings, and `keywords` is t
 the keyword search of its extras, and needs spaCy's `en_core_web_sm` to be importable: `python -m
 spacy download`, or conda-forge's `spacy-model-en_core_web_sm`. All use the same embedder.
 
+With `--embedder` or `--reranker`, lastspoke uses that ONNX model. Give it a `--keep` and a `--json`
+of its own. The reranker gets all the time that it needs.
+
 If the JSON file exists, the systems that are not run again keep their figures from it.
 """
 
@@ -29,7 +32,7 @@ import math
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import mean
 
@@ -37,7 +40,7 @@ from common.results import Json, own_version, print_table, read_json, versions, 
 from common.sets import UserData, line, messages_of, read_sets
 from unrelated import SMALL_TALK, UNRELATED
 
-from lastspoke import Context, Memory
+from lastspoke import Context, Memory, OnnxEmbedder, Reranker
 
 TOKENS = 1000
 DEPTH = 100  # more hits than that many tokens hold
@@ -62,6 +65,30 @@ PACKAGES = {
 
 # A measure, the category of the question, and a share from 0 to 1.
 Score = tuple[str, str, float]
+
+
+class PatientReranker(Reranker):
+    """Each question is searched for several times, and need be scored only once."""
+
+    def __init__(self, model: str) -> None:
+        super().__init__(model, deadline=60)
+        self._orders: dict[tuple[str, ...], list[int]] = {}
+
+    def order(self, query: str, texts: Sequence[str]) -> list[int]:
+        if not self._orders.get(asked := (query, *texts)):
+            self._orders[asked] = super().order(query, texts)
+        if not self._orders[asked]:
+            sys.exit("The reranker is not ready. Fetch it with `lastspoke --reranker M download`.")
+        return self._orders[asked]
+
+
+def read_models(args: argparse.Namespace) -> Json:
+    models: Json = {"reranker": PatientReranker(args.reranker)} if args.reranker else {}
+    if args.embedder:
+        query, passage = args.prefixes
+        embedder = OnnxEmbedder(args.embedder, query_prefix=query, passage_prefix=passage)
+        models["embedder"] = embedder
+    return models
 
 
 def load(memory: Memory, data: UserData) -> None:
@@ -139,11 +166,11 @@ def score_baseline(system: str, data: UserData) -> Iterator[Score]:
             )
 
 
-def measure_set(system: str, name: str, users: list[UserData], folder: Path) -> Json:
+def measure_set(system: str, name: str, users: list[UserData], folder: Path, models: Json) -> Json:
     """Percentages, by measure and then by category."""
     if system in OURS:
         path = folder / (f"{name}.db" if system == "lastspoke" else f"{name}-{system}.db")
-        with Memory(path, background=False, **OURS[system]) as memory:
+        with Memory(path, background=False, **models | OURS[system]) as memory:
             scores = [each for data in users for each in score_lastspoke(memory, data)]
     else:
         scores = [each for data in users for each in score_baseline(system, data)]
@@ -247,8 +274,11 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="keep lastspoke's databases, to embed only once")
     parser.add_argument("--json", type=Path, help="save the results, merged with those in it")
     parser.add_argument("--plot", type=Path, help="draw them as SVG")
+    parser.add_argument("--embedder", help="a hub name or a folder")
+    parser.add_argument("--prefixes", nargs=2, default=["", ""], metavar=("QUERY", "PASSAGE"))
+    parser.add_argument("--reranker", help="a hub name or a folder")
     args = parser.parse_args()
-    sets = read_sets(args.folder, args.users)
+    sets, models = read_sets(args.folder, args.users), read_models(args)
     described = {name: describe(users) for name, users in sets.items()}
     results = read_json(args.json) or {"sets": described, "systems": {}}
     if results["sets"] != described:
@@ -261,7 +291,9 @@ def main() -> None:
             results["systems"][system] = {
                 "ours": system in OURS,
                 "with": own_version() if system in OURS else versions(*PACKAGES[system]),
-                "sets": {name: measure_set(system, name, sets[name], folder) for name in sets},
+                "sets": {
+                    name: measure_set(system, name, sets[name], folder, models) for name in sets
+                },
             }
             write_json(args.json, results)
     report(results)

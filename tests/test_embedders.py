@@ -26,7 +26,9 @@ from lastspoke import (
     Reranker,
 )
 from lastspoke.engine.reindexing import Reindexing
+from lastspoke.recall.embedders.embedder import _UNRELATED
 from lastspoke.recall.embedders.files import Source
+from lastspoke.recall.embedders.network import Network
 from lastspoke.recall.embedders.onnx import default_embedder
 
 FACTS = ["I drive a red Toyota", "I practise the cello", "My dog is called Biscuit"]
@@ -188,6 +190,23 @@ def test_an_onnx_model_in_a_folder(sqlite_url, tiny_model):
         assert told(memory).recall("pet")[0].text == FACTS[2]
     with Memory(sqlite_url, embedder=tiny_model(rows | {"red": [1, 1]})) as updated:
         assert updated.user("ada").recall("pet") == []
+
+
+def test_the_cut_off_holds_for_an_onnx_model_that_finds_all_tokens_alike(
+    sqlite_url, tiny_model, minilm
+):
+    """As E5 does, whose unrelated texts have a cosine of about 0.75."""
+    tokenizer = Network(Source(minilm).download()).tokenizer
+    said = " ".join([*FACTS, *_UNRELATED, "user: Which vehicle? How do volcanoes form?"])
+    random = np.random.default_rng(0)
+    common = random.normal(size=384)
+    words = sorted(map(tokenizer.id_to_token, set(tokenizer.encode(said).ids)))
+    rows = {word: common + random.normal(size=384) for word in words}
+    with Memory(sqlite_url, embedder=tiny_model(rows | {"vehicle": rows["toyota"]})) as memory:
+        told(memory)
+        chat = memory.conversation(user="ada")
+        assert not layer(chat.context("How do volcanoes form?"), "recall")
+        assert "Toyota" in str(layer(chat.context("Which vehicle?"), "recall"))
 
 
 def test_a_copy_of_the_default_model_works_alike(sqlite_url, minilm, tmp_path):

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lastspoke.recall.columns import Array, run_starts
-from lastspoke.recall.embedders.embedder import Asked
 from lastspoke.recall.index import Index
 
 
@@ -35,8 +34,8 @@ def cosines(index: Index, unit: Array | None) -> Cosines:
     return Cosines(opening, closest, passage)
 
 
-def unit(asked: Asked) -> Array:
-    vector = np.frombuffer(asked.vector, np.int8).astype(np.float32)
+def unit(packed: bytes) -> Array:
+    vector = np.frombuffer(packed, np.int8).astype(np.float32)
     return vector / max(math.sqrt(np.vecdot(vector, vector)), 1)
 
 

@@ -112,7 +112,7 @@ class Searcher:
             wording = by_wording(index, query, known)
         asked = self._embed(query, index.size, ahead)  # without the lock, as it may be slow
         with slot.lock:
-            best = partial(shortlist, index, wording, meaning.unit(asked) if asked else None)
+            best = partial(shortlist, index, wording, meaning.unit(asked.vector) if asked else None)
             wanted = filters.wanted(self._database, key, index, best, limit)
             candidates = best(wanted, max(SIZE, limit))
         return FirstPass(index, asked, candidates) if candidates else None

@@ -38,7 +38,9 @@ def measure(candidates: Shortlist, asked: Asked | None, stored: dict[int, bytes]
         means, columns = "tokens", list(by_word)
         matches, weight = matches[:, columns], weight[columns] / weight[columns].sum()
         have = slice(None) if all(blobs) else np.array(list(map(bool, blobs)))
-        matches[have], passage[have] = _late(by_word, list(filter(None, blobs)), weight)
+        late, passage[have] = _late(by_word, list(filter(None, blobs)), weight)
+        late = (late - asked.chance.token) / (1 - asked.chance.token)
+        matches[have] = np.maximum(late - _ABSENT, 0) / (_PRESENT - _ABSENT)
 
     position, conversation = candidates.position, candidates.place >> 32
     around = matches.copy()
@@ -63,7 +65,7 @@ def measure(candidates: Shortlist, asked: Asked | None, stored: dict[int, bytes]
     # Among a few messages no match can stand out far, and these would decide in its place.
     signals |= {name: signals[name] * min(candidates.among / _ENOUGH, 1) for name in _HABITS}
     held = np.maximum(coverage, matches @ weight)
-    return Measured(means, signals, held, passage, asked.chance if asked else 0)
+    return Measured(means, signals, held, passage, asked.chance.cosine if asked else 0)
 
 
 def _distinct_meaning(candidates: Shortlist, asked: Asked | None) -> Array:
@@ -72,7 +74,7 @@ def _distinct_meaning(candidates: Shortlist, asked: Asked | None) -> Array:
     if asked and embedded.any():
         vectors = candidates.vector[embedded]
         vectors -= (common := vectors.sum(axis=0) / len(vectors))
-        products = np.vecdot(vectors, meaning.unit(asked) - common)
+        products = np.vecdot(vectors, meaning.unit(asked.vector) - common)
         scores[embedded] = z(products / np.sqrt(np.vecdot(vectors, vectors) + 1e-6))
     return scores
 
@@ -99,4 +101,4 @@ def _late(
     best = starts = counts.cumsum() - counts
     if len(matches) > len(blobs):
         best = np.lexsort((-matches @ weight, starts.repeat(counts)))[starts]
-    return np.maximum(matches[best] - _ABSENT, 0) / (_PRESENT - _ABSENT), best - starts
+    return matches[best], best - starts

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import combinations
+from statistics import median
 from typing import Any, NamedTuple
 
 from lastspoke.errors import ModelError
@@ -18,6 +19,7 @@ _UNRELATED = (
     "Please reset my password.",
     "Add the onions and stir until golden.",
 )
+_DEFAULT_COSINE, _DEFAULT_TOKEN = 0.05, 0.075  # what the default makes of them
 
 
 class Embedded(NamedTuple):
@@ -25,11 +27,18 @@ class Embedded(NamedTuple):
     tokens: bytes = b""  # for each content token, the signs of its first 256 dimensions
 
 
+class Chance(NamedTuple):
+    """How alike a model finds unrelated texts, beyond the default: this much counts as nothing."""
+
+    cosine: float = 0
+    token: float = 0
+
+
 class Asked(NamedTuple):
     """A query, embedded."""
 
     vector: bytes
-    chance: float  # the cosine of unrelated texts, less the default embedder's
+    chance: Chance
     tokens: bytes = b""
     words: Sequence[str] = ()  # the word that each token is part of
 
@@ -37,7 +46,7 @@ class Asked(NamedTuple):
 class Embedder(ABC):
     batch = 1  # passages in one call
     is_local = False  # whether a query that is embedded in vain costs nothing but time
-    _chance: float | None = None
+    _chance: Chance | None = None
 
     @property
     @abstractmethod
@@ -62,16 +71,29 @@ class Embedder(ABC):
     def embed_query(self, text: str) -> Asked | None:
         """None if keywords have to do."""
 
-    def chance(self) -> float:
+    def chance(self) -> Chance:
         if self._chance is None:
-            import numpy as np
-
-            embedded = self.embed_passages(_UNRELATED)
-            vectors = [np.frombuffer(each.vector, np.int8).astype(float) for each in embedded]
-            units = [each / max(float(np.linalg.norm(each)), 1) for each in vectors]
-            cosine = float(np.median([one @ other for one, other in combinations(units, 2)]))
-            self._chance = min(max(cosine - 0.05, 0), 0.95)
+            self._chance = _measure_chance(self.embed_passages(_UNRELATED))
         return self._chance
+
+
+def _measure_chance(unrelated: Sequence[Embedded]) -> Chance:
+    import numpy as np
+
+    from lastspoke.recall import meaning, tokens
+
+    cosines: list[float] = []
+    matches: list[float] = []
+    for one, other in combinations(unrelated, 2):
+        cosines.append(float(np.vecdot(meaning.unit(one.vector), meaning.unit(other.vector))))
+        if one.tokens and other.tokens:
+            matches += tokens.best_matches(one.tokens, [tokens.pack([other.tokens])])[0][0].tolist()
+    return Chance(_beyond(cosines, _DEFAULT_COSINE), _beyond(matches, _DEFAULT_TOKEN))
+
+
+def _beyond(values: list[float], default: float) -> float:
+    """What to take as zero, on a scale that ends at 1, for the median to be the default's."""
+    return min(max((median(values or [0]) - default) / (1 - default), 0), 0.95)
 
 
 def quantise(vector: Any, source: object) -> bytes:

@@ -10,7 +10,14 @@ from typing import Any, Literal, NamedTuple
 from lastspoke.errors import InvalidInput, ModelError
 from lastspoke.limits import check_type
 from lastspoke.recall import terms
-from lastspoke.recall.embedders.embedder import TOKEN_BYTES, Asked, Embedded, Embedder, quantise
+from lastspoke.recall.embedders.embedder import (
+    TOKEN_BYTES,
+    Asked,
+    Chance,
+    Embedded,
+    Embedder,
+    quantise,
+)
 from lastspoke.recall.embedders.files import DEFAULT_EMBEDDER, Files, Source, first_line
 from lastspoke.recall.embedders.network import Lazy, Network
 
@@ -104,7 +111,7 @@ class OnnxEmbedder(Embedder):
             return None
         try:
             embedded, words = self.embed(self._query_prefix + text)
-            chance = 0 if is_default else self.chance()
+            chance = Chance() if is_default else self.chance()
         except ModelError:
             if not self._warned:
                 logger.warning("%r failed on a query, so recall used keywords for it.", self)
