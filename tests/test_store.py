@@ -16,7 +16,7 @@ from support.talk import texts, user
 
 from lastspoke import InvalidInput, LastspokeError, Memory, StorageError
 from lastspoke.messages.message import Place
-from lastspoke.store import entries, log, owners, schema, vectors
+from lastspoke.store import conversations, entries, log, owners, schema, vectors
 
 
 def write(url, **options):
@@ -63,6 +63,19 @@ def test_a_later_migration_keeps_the_data_and_the_earlier_release_running(url, s
         assert write(url) == ["Hi"] * 2
     assert write(url) == ["Hi"] * 3
     assert sql("SELECT DISTINCT mood FROM messages") == [(None,)]
+
+
+def test_ids_stay_unique_when_their_index_is_replaced(url, sql, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(schema, "migrations", lambda known=schema.migrations(): known[:4])  # noqa: B008
+        write(url)
+    assert write(url) == ["Hi", "Hi"]
+    columns = "id, budget, learn, metadata, created_at, updated_at"
+    with pytest.raises((sqlite3.IntegrityError, psycopg.errors.UniqueViolation)):
+        sql(
+            f"INSERT INTO conversations (owner, number, {columns}) "
+            f"SELECT owner, 2, {columns} FROM conversations"
+        )
 
 
 def test_a_migration_that_fails_leaves_nothing_behind(url, sql, monkeypatch):
@@ -354,3 +367,22 @@ def test_postgres_reads_little_of_a_user_who_has_far_more_than_its_statistics_ex
                 before = tx.rows(read)[0][0]
                 assert len(query()) == 20
                 assert 20 <= tx.rows(read)[0][0] - before < 500
+
+
+def test_postgres_finds_one_of_many_conversations_where_most_users_have_one(postgres_url):
+    with Memory(postgres_url, embedder=None, background=False) as memory:
+        database = memory._engine.database
+        for n in range(300):
+            memory.conversation(user=str(n)).append(user("Tea"))
+        with database.write() as tx:
+            tx.run("ANALYZE conversations")
+        for n in range(100):
+            memory.conversation(str(n), user="ada").append(user("Tea"))
+        read = """SELECT idx_tup_fetch + seq_tup_read FROM pg_stat_xact_user_tables
+                  WHERE relid = 'conversations'::regclass"""
+        with database.write() as tx:
+            before = tx.rows(read)[0][0]
+            row = conversations.find(tx, memory.user("ada")._key, "99")
+            assert conversations.by_number(tx, *row.key).id == "99"
+            conversations.save(tx, row)
+            assert 3 <= tx.rows(read)[0][0] - before < 10

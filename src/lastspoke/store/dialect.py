@@ -25,6 +25,7 @@ class Transaction(Protocol):
 
 
 class Dialect(Protocol):
+    kind: str
     label: str
     """Names the database in errors, and holds no password."""
 

@@ -104,15 +104,14 @@ def after(tx: Transaction, owner: int, number: int, limit: int) -> Loaded | None
 
 def latest_unfolded(tx: Transaction, owner: int, limit: int, *, outside: int) -> list[Place]:
     """What the user said last, by the messages' own dates, that no profile holds yet."""
-    # The BETWEEN keeps PostgreSQL on the primary key, as in `log`.
     rows = tx.rows(
         """SELECT e.conversation, e.seq FROM (
                SELECT conversation, seq, created_at, number FROM entries
                WHERE owner = ? AND role = 'user' AND length(terms) > 0 AND note IS NULL
                  AND conversation <> ?
                ORDER BY created_at DESC, number DESC LIMIT ?) e
-           WHERE e.seq > (SELECT folded_seq FROM conversations WHERE owner = ?
-                            AND number BETWEEN e.conversation AND e.conversation ORDER BY number)
+           WHERE e.seq > (SELECT folded_seq FROM conversations
+                          WHERE owner = ? AND number = e.conversation)
            ORDER BY e.created_at DESC, e.number DESC LIMIT ?""",
         *(owner, outside, _MOST_LOOKED_BACK, owner, limit),
     )

@@ -17,9 +17,7 @@ _CORRECTION = """FROM corrections c WHERE c.owner = m.owner AND c.conversation =
 _BODY = f"CASE WHEN m.correction = 0 THEN m.body ELSE (SELECT c.body {_CORRECTION}) END"
 _VISIBLE = f"CASE WHEN m.correction = 0 THEN m.visible ELSE (SELECT c.visible {_CORRECTION}) END"
 _STANDS = f"(m.correction = 0 OR (SELECT c.body IS NOT NULL {_CORRECTION}))"
-# With `=`, PostgreSQL may go through all the owner's conversations by their ids, for each message.
-_ID_OF = """(SELECT id FROM conversations
-             WHERE owner = m.owner AND number BETWEEN m.{0} AND m.{0} ORDER BY number)"""
+_ID_OF = "(SELECT id FROM conversations WHERE owner = m.owner AND number = m.{0})"
 
 _COLUMNS = f"""m.conversation, m.seq, m.id, m.role, m.created_at, m.turn, m.in_turn,
                m.tokens_before, m.origin, m.origin_seq,

@@ -80,6 +80,8 @@ class _Transaction:
 
 
 class Postgres(PerProcess):
+    kind = "PostgreSQL"
+
     def __init__(self, url: str, *, schema: str, pool_size: int, timeout: float) -> None:
         self._options = _read_url(url)
         place = "{host}:{port}/{dbname}".format_map(

@@ -1,8 +1,9 @@
 """Numbered migrations.
 
-A released migration is never edited. A new one only adds, so that the previous release keeps
-running during a deploy. One that older code cannot live with must say so in a line
-`-- needs: N`, and code that knows fewer than N migrations then refuses the database.
+A released migration is never edited. A new one takes nothing away, so that the previous release
+keeps running during a deploy. One that older code cannot live with must say so in a line
+`-- needs: N`, and code that knows fewer than N migrations then refuses the database. A line
+`-- only: PostgreSQL` makes it a no-op on SQLite.
 """
 
 import re
@@ -18,6 +19,7 @@ class Migration(NamedTuple):
     number: int
     needs: int
     statements: list[str]
+    only: str | None = None  # the one kind of database that it changes
 
 
 @cache
@@ -28,7 +30,9 @@ def migrations() -> list[Migration]:
             sql = file.read_text(encoding="utf-8")
             needs = re.search(r"^-- needs: (\d+)", sql, re.MULTILINE)
             statements = [each for each in re.sub(r"--.*", "", sql).split(";") if each.strip()]
-            found.append(Migration(int(file.name[:4]), int(needs[1]) if needs else 1, statements))
+            only = re.search(r"^-- only: (\w+)", sql, re.MULTILINE)
+            number, oldest = int(file.name[:4]), int(needs[1]) if needs else 1
+            found.append(Migration(number, oldest, statements, only[1] if only else None))
     return sorted(found)
 
 
@@ -49,7 +53,7 @@ def ensure_schema(dialect: Dialect, *, migrate: bool) -> list[int]:
         )
         missing = _missing(dialect, tx)  # another process may have got here first
         for migration in missing:
-            for statement in migration.statements:
+            for statement in migration.statements if migration.only in (None, dialect.kind) else ():
                 tx.run(statement)
             sql = "INSERT INTO lastspoke_migrations VALUES (?, ?, {now})"
             tx.run(sql, migration.number, migration.needs)

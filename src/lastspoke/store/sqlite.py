@@ -67,6 +67,8 @@ class _Transaction:
 
 
 class Sqlite(PerProcess):
+    kind = "SQLite"
+
     def __init__(self, path: str, *, timeout: float, create: bool, read_only: bool = False) -> None:
         # Absolute, so that a later chdir cannot point new connections at another file.
         self._path = path if path == IN_MEMORY else os.path.abspath(os.path.expanduser(path))
