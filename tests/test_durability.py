@@ -143,9 +143,7 @@ def test_processes_that_race_with_the_same_ids_store_each_once(url, memory):
     ]
 
 
-def test_only_a_turns_pins_are_committed_without_waiting_for_the_disk(
-    open_memory, url, monkeypatch
-):
+def test_a_turns_messages_wait_for_the_disk_and_its_pins_do_not(open_memory, url, monkeypatch):
     memory = open_memory(background=False)
     memory.flush()
     asking = "SHOW synchronous_commit" if url.startswith("postgres") else "PRAGMA synchronous"

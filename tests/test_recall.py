@@ -1,6 +1,9 @@
 import pytest
+from support import processes
 from support.talk import assistant, layer, texts, user
 
+from lastspoke import Memory
+from lastspoke.recall import search
 from lastspoke.recall.dates import find_dates
 from lastspoke.recall.embedders.onnx import default_embedder
 from lastspoke.recall.terms import content_words
@@ -153,6 +156,58 @@ def test_the_cache_of_indexes_is_bounded(open_memory):
     indexes = memory._engine.searcher.indexes
     assert 10_000 < indexes.nbytes <= 20_000
     assert len(indexes) < 10
+
+
+def test_the_tokens_that_a_search_reads_count_towards_the_cache(open_memory, embedder):
+    memory = open_memory(**embedder, background=False)
+    tell(memory, *map(user, FACTS))
+    memory.flush()
+    assert best(memory, "Which car?") == FACTS[0]
+    indexes = memory._engine.searcher.indexes
+    (slot,) = indexes._slots.values()
+    assert len(slot.index.tokens) == len(FACTS)
+    assert indexes.nbytes == slot.index.nbytes
+
+
+def test_one_who_has_spoken_only_in_the_window_is_a_speaker_and_no_keyword(memory):
+    tell(memory, user("Bea owes me rent"), user("The garden is lovely"))
+    chat = memory.conversation(user="ada")
+    chat.append({**user("Hello all"), "name": "Bea"})
+    (_, line) = layer(chat.context("What does Bea think of the garden?"), "recall")
+    assert "lovely" in line
+
+
+def test_a_turn_embeds_its_input_early_only_while_turns_search_for_theirs(
+    sqlite_url, embedder, monkeypatch
+):
+    started, start = [], search.start
+    monkeypatch.setattr(search, "start", lambda *its: started.append(its[1]) or start(*its))
+    with Memory(sqlite_url, **embedder, background=False) as memory:
+        tell(memory, *map(user, FACTS))
+        memory.flush()
+        for n, options in enumerate([{}, {}, {"recall": []}, {"query": "dog"}, {}, {}]):
+            with memory.conversation(user="ada").turn(f"Which car, {n}?") as turn:
+                assert ("Toyota" in str(layer(turn.context(**options), "recall"))) != bool(options)
+    assert started == ["Which car, 1?", "Which car, 2?", "Which car, 5?"]
+
+
+def test_a_fork_does_not_wait_for_its_parents_embedding(sqlite_url):
+    forking = """
+        import threading
+        from lastspoke.recall import ahead
+        running, go_on = threading.Event(), threading.Event()
+        class Slow:
+            def embed_query(self, text): running.set(); go_on.wait()
+        started = ahead.start(Slow(), "text")
+        running.wait()
+        if not os.fork():
+            tell(started.stands_for("text"))
+            os._exit(0)
+        os.wait()
+        go_on.set()
+        tell(started.stands_for("text"))
+    """
+    assert processes.run(forking, sqlite_url)[0].split() == ["False", "True"]
 
 
 @pytest.mark.parametrize(

@@ -168,3 +168,13 @@ def test_after_an_overflow_a_smaller_context_is_sent(chat, provider):
     assert "c1" in prompt(context)
     with pytest.raises(BudgetTooSmall):
         chat.context("word " * 1000).smaller()
+
+
+def test_what_was_appended_during_a_turn_and_summarised_is_not_shown_again(open_memory):
+    chat = open_memory(model=lambda prompt: "Talk.", background=False).conversation(user="ada")
+    with chat.turn("Q", key="k"):
+        chat.append(user("aside one"), user("aside two"))
+    chat.summarize()
+    with chat.turn("Q", key="k") as turn:
+        turn.reply("A")
+    assert layer(chat.context("Next"), "window") == ["Q", "A", "aside two"]

@@ -10,6 +10,7 @@ window's cut.
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from lastspoke.context.clip import SMALLEST_CLIP, clip_text, squeeze_turn
@@ -107,6 +108,12 @@ class Layout:
             for seq, place in self._dialogue.places.items()
             if seq in asked or (seq >= first_seq and seq not in squeezed)
         }
+
+    @property
+    def speakers(self) -> set[tuple[str, str | None]]:
+        """The role and name of each in the window and the input."""
+        pieces = [*self._plan.window.pieces, *self._dialogue.input]
+        return set(map(attrgetter("message.role", "message.name"), pieces))
 
     @property
     def sources(self) -> set[str]:

@@ -8,7 +8,7 @@ so every instance finds the same one without storing anything.
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class Logged(NamedTuple):
 
     record: Record
     piece: Piece
-    order: int  # what was appended during a turn comes after that turn
+    order: int  # one number for a turn's own messages, and the next for those appended beside it
 
     @classmethod
     def of(cls, record: Record, piece: Piece) -> "Logged":
@@ -62,9 +62,11 @@ class Past:
         first_piece = bisect_left(self._sums, self._sums[-1] - tokens)
         return min(bisect_left(self._bounds, first_piece), len(self))
 
-    def first_reaching(self, seq: int) -> int:
-        lasts = (self._pieces[end - 1].message.seq for end in self._bounds[1:])
-        return next((at for at, last in enumerate(lasts) if last >= seq), len(self))
+    def reaching(self, seq: int) -> "Past":
+        """Without the exchanges that end before it."""
+        exchanges = (self._log[start:end] for start, end in pairwise(self._bounds))
+        kept = (each for each in exchanges if each[-1].piece.message.seq >= seq)
+        return Past(list(chain.from_iterable(kept)))
 
 
 class Window(NamedTuple):
@@ -76,12 +78,13 @@ class Window(NamedTuple):
 
 def fill_window(past: Past, room: int, spacing: int, count: Counter, *, start: int = 0) -> Window:
     """`start` is the seq before which a summary stands in."""
-    first = past.first_reaching(start)
-    cut = _choose_cut(past, first, room, spacing)
+    if start:
+        past = past.reaching(start)
+    cut = _choose_cut(past, room, spacing)
     pieces = past.pieces(cut, len(past))
     left_out: list[Piece] = []
     squeezed: set[int] = set()
-    if cut > first and (not pieces or total(pieces) < room // 3):
+    if cut and (not pieces or total(pieces) < room // 3):
         # One large exchange would leave the window almost empty, so it stays, squeezed. Once
         # others follow it, its size is fixed, to keep the front still.
         large = past.pieces(cut - 1, cut)
@@ -91,25 +94,24 @@ def fill_window(past: Past, room: int, spacing: int, count: Counter, *, start: i
         if kept:
             squeezed = {piece.message.seq for piece in large if piece not in kept}
             cut, pieces, left_out = cut - 1, kept + pieces, dropped
-    if cut == first:
+    if not cut:
         return Window(pieces, left_out, start, squeezed)
     older = past.pieces(cut - 1, cut)
     tokens, last = past.tokens_before(cut - 1) + total(older), older[-1]
     reason = "older than the window; there is no summary yet, so what was said is left to recall"
     if start:
-        tokens -= past.tokens_before(first)
+        tokens -= past.tokens_before(0)
         reason = "older than the window and not in the summary yet, so it is left to recall"
     note = Piece("window", say("user", ""), tokens, f"up to {last.source}", reason)
     return Window(pieces, [note, *left_out], last.message.seq + 1, squeezed)
 
 
-def _choose_cut(past: Past, first: int, room: int, spacing: int) -> int:
+def _choose_cut(past: Past, room: int, spacing: int) -> int:
     """The first exchange to show; their number if not even the last one fits."""
-    if (earliest := past.first_within(room)) <= first:
-        return first
+    earliest = past.first_within(room)
     worthwhile = range(earliest, past.first_within(room // 3 - 1))
     # The lines are in estimated tokens. Another counter, or uneven turns, may need finer ones.
-    while spacing > 0:
+    while earliest and spacing > 0:
         for at in worthwhile:
             if past.tokens_before(at - 1) // spacing != past.tokens_before(at) // spacing:
                 return at

@@ -36,7 +36,8 @@ class Holder:
         if entered.lease:
             self.engine.leases.keep(entered.lease)
         self.engine.worker.wake()
-        self._ahead = recalling.expect(scope, entered.written) if entered.is_new else None
+        will_search = entered.is_new and self.engine.searcher.input_is_query
+        self._ahead = recalling.expect(scope, entered.written) if will_search else None
 
     def leave(self) -> None:
         with self._lock:
@@ -52,6 +53,7 @@ class Holder:
 
     def draft(self, options: Options) -> Draft:
         """Commits no state, so a turn that fails before its first write has changed none."""
+        self.engine.searcher.input_is_query = options.recall is None and options.query is None
         options, self._ahead = options._replace(ahead=self._ahead), None
         changed = self._changed() if self._lease else {}
         previews = {name: self.states[name].preview(dump) for name, dump in changed.items()}

@@ -22,8 +22,8 @@ from lastspoke.messages.blocks import is_kept
 from lastspoke.messages.message import Message, Place, Record, say
 from lastspoke.messages.parts import Json
 from lastspoke.operation import Operation
-from lastspoke.recall.filters import Filters
 from lastspoke.recall.query import Query
+from lastspoke.recall.seen import Seen
 from lastspoke.state.values import Values
 from lastspoke.store import conversations, fronts, log, summaries, turns
 from lastspoke.store.conversations import Row
@@ -51,7 +51,7 @@ def draft_for_conversation(
     if row:
         stored = _Stored(front, hidden, choices, values)
         layout = _lay_out(scope, stored, tail, given, None, options)
-        unseen = recalling.outside_window(tail, layout.shown | hidden)
+        seen = recalling.seen_in(layout, hidden, tail)
         scope.engine.tails.keep(tail)
     else:
         front, records = yield from _as_if_created(scope)
@@ -60,11 +60,11 @@ def draft_for_conversation(
             front, given = front._replace(system=system), given[taken:]
         stored = _Stored(front, set(), [None], values)
         layout = _lay_out(scope, stored, records, given, None, options)
-        unseen = Filters(excluding=layout.shown)
+        seen = Seen(layout.shown, speakers=layout.speakers)
     query = _query(layout, options)
     if options.recall is None:
         notebooks = (row or scope.opening).notebooks
-        found = recalling.search(scope, notebooks, query, unseen)
+        found = recalling.search(scope, notebooks, query, seen)
         if row is None:  # its first message may have been stored since, and is not a memory
             found = recalling.outside(found, scope.id)
         quotes = recalling.to_quotes(query, found)
@@ -105,16 +105,15 @@ def draft_for_turn(
     asked = front.carried.shown(inputs)
     stored = _Stored(front, hidden, choices, values)
     layout = _lay_out(scope, stored, tail, (), InTurn(turn.number, list(asked)), options)
-    query, shown = _query(layout, options), layout.shown | hidden
-    unseen = recalling.outside_window(tail, shown)
+    query, seen = _query(layout, options), recalling.seen_in(layout, hidden, tail)
     scope.engine.tails.keep(tail)
 
     if options.recall is not None:
         quotes = recalling.quote_given(query, options.recall, layout.sources)
     elif (pinned := pins.recall(None if options.as_pinned else query.text)) is not None:
-        quotes = recalling.to_quotes(query, recalling.fetch(scope, row.owner, pinned, shown))
+        quotes = recalling.to_quotes(query, recalling.fetch(scope, row.owner, pinned, seen.places))
     else:
-        found = recalling.search(scope, row.notebooks, query, unseen, options.ahead)
+        found = recalling.search(scope, row.notebooks, query, seen, options.ahead)
         pins.set_recall(query.text, found)
         quotes = recalling.to_quotes(query, found)
     draft = pins.check_reasoning(_finish(layout, query, quotes, options), last_seq)

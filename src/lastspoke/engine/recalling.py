@@ -6,6 +6,7 @@ from functools import partial
 from itertools import filterfalse, zip_longest
 from typing import TypeAlias
 
+from lastspoke.context.layout import Layout
 from lastspoke.context.piece import Later
 from lastspoke.context.quotes import Quote, quote, quote_note
 from lastspoke.engine.scope import Scope
@@ -15,10 +16,10 @@ from lastspoke.messages.message import Message, Place, speech
 from lastspoke.messages.note import Note
 from lastspoke.recall.ahead import Ahead
 from lastspoke.recall.cache import Needed
-from lastspoke.recall.filters import Filters
 from lastspoke.recall.hit import Found, Hit, Signals, why
 from lastspoke.recall.passages import PASSAGE_CHARS, passage
 from lastspoke.recall.query import Query
+from lastspoke.recall.seen import Seen
 from lastspoke.store import owners
 from lastspoke.store.owners import OwnerKey
 
@@ -36,29 +37,31 @@ def expect(scope: Scope, input: Sequence[Message]) -> Ahead | None:
     return scope.engine.searcher.expect(scope.user, said) if said else None
 
 
-def outside_window(tail: Tail, shown: Collection[Place]) -> Filters:
-    """Mostly all that is new since the last turn is shown, so the index need not catch up."""
-    row, through = tail.row, tail.row.last_entry
+def seen_in(layout: Layout, hidden: set[Place], tail: Tail) -> Seen:
+    """What a search for this context passes over, and so how much of the index it needs."""
+    row, places = tail.row, layout.shown | hidden
+    # Mostly the user's newest entries are all in the window. Count back while they are.
+    through = row.last_entry
     for record in reversed(tail.records):
-        if record.entry == through and record.said_at in shown:
+        if record.entry == through and record.said_at in places:
             through -= 1
         elif record.entry:
             break
-    end, needed = Place(row.number, tail.last_seq), Needed(row.epoch, row.last_entry, through)
-    return Filters(excluding=shown, and_after=end, needed=needed)
+    needed = Needed(row.epoch, row.last_entry, through)
+    return Seen(places, Place(row.number, tail.last_seq), layout.speakers, needed)
 
 
 def search(
     scope: Scope,
     notebooks: Sequence[str],
     query: Query,
-    unseen: Filters,
+    seen: Seen,
     ahead: Ahead | None = None,
 ) -> Recalled:
     if query.is_small_talk:
         return {}
     search = partial(scope.engine.searcher.search, relevant_only=True, ahead=ahead)
-    found = {OWN: search(scope.user, query, _MOST_RECALLED, filters=unseen)}
+    found = {OWN: search(scope.user, query, _MOST_RECALLED, seen=seen)}
     for name in notebooks:
         found[name] = search(_notebook(scope, name), query, _MOST_PER_NOTEBOOK)
     scope.engine.worker.start()

@@ -36,7 +36,7 @@ def append(
             said_by = pending.message.agent or row.agent
             pending = pending._replace(message=replace(pending.message, agent=said_by))
         record = place(row, pending, turn=row.last_turn, in_turn=in_turn)
-        known[record.message.id] = Stored(record, record.message, False, learn, None, 0)
+        known[record.message.id] = Stored(record, record.message, False, learn, 0)
         new.append((record, pending))
         stored.append(record.message)
     if new:
@@ -120,7 +120,7 @@ def amend(
     if message != before:
         pending = prepare(message, limits, learn=stored.learn)
         entry = (
-            stored.entry
+            stored.record.entry
             if message.text == before.text
             else _reindex(tx, row, stored, pending.terms)
         )
@@ -163,12 +163,12 @@ def resummarize(tx: Transaction, row: Row, seq: int) -> None:
 
 
 def _reindex(tx: Transaction, row: Row, stored: Stored, new_terms: bytes | None) -> int | None:
-    if stored.entry is None and new_terms is None:
+    if stored.record.entry is None and new_terms is None:
         return None
-    if stored.entry is not None:
-        entries.retire(tx, row.owner, stored.entry)
+    if stored.record.entry is not None:
+        entries.retire(tx, row.owner, stored.record.entry)
     message = stored.record.message
-    return index(tx, row, [(message, new_terms)], replaces=stored.entry)[message.seq]
+    return index(tx, row, [(message, new_terms)], replaces=stored.record.entry)[message.seq]
 
 
 def index(

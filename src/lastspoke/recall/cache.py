@@ -64,6 +64,14 @@ class Indexes(PerProcess):
             self._account(key, slot)
         return slot
 
+    def add_tokens(self, key: OwnerKey, index: "Index", tokens: dict[int, bytes]) -> None:
+        """Not under the slot's lock, whose holder may be waiting for the caller's connection."""
+        with self._lock:
+            index.add_tokens(tokens)
+            slot = self._slots.get(key)
+        if tokens and slot and slot.index is index:
+            self._account(key, slot)
+
     def has_vectors(self, key: OwnerKey) -> bool:
         """As far as the loaded index knows."""
         slot = self._slots.get(key)
@@ -78,7 +86,8 @@ class Indexes(PerProcess):
         if index is None or needed is None or index.epoch != needed.epoch:
             return False
         complete = index.last_first if self._embedder else index.last_entry
-        return needed.through <= complete and index.last_entry <= needed.last_entry
+        went_back = needed.last_entry < index.last_entry  # to a backup
+        return needed.through <= complete and not went_back
 
     def _catch_up(self, index: "Index | None", key: OwnerKey) -> "Index | None":
         from lastspoke.recall.index import Index

@@ -1,16 +1,14 @@
-"""What a search may return: not what the context shows, and only what the caller asked for."""
+"""Which messages the caller of `recall` asked for."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from datetime import date, datetime
-from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from lastspoke.errors import InvalidInput
 from lastspoke.limits import Limits, check_id, check_json, check_type
 from lastspoke.messages.check import check_time
-from lastspoke.messages.message import Place, Record
+from lastspoke.messages.message import Record
 from lastspoke.messages.parts import Json
-from lastspoke.recall.cache import Needed
 from lastspoke.recall.texts import look_up
 from lastspoke.store import conversations, entries, log
 from lastspoke.store.database import Database
@@ -31,9 +29,6 @@ class Filters(NamedTuple):
     conversation: str | None = None
     role: str | None = None
     metadata: Json | None = None
-    excluding: Collection[Place] = ()
-    and_after: Place | None = None  # also excludes the rest of that place's conversation
-    needed: Needed | None = None
 
     @classmethod
     def read(
@@ -57,22 +52,6 @@ class Filters(NamedTuple):
             metadata or None,
         )
 
-    def known(self, index: "Index") -> "Array":
-        """The rows that count at all, also as neighbours and in statistics."""
-        import numpy as np
-
-        known, places = index.alive.values.copy(), index.place.values
-        if self.excluding:
-            numbers = np.fromiter(chain.from_iterable(self.excluding), np.int64)
-            excluded = entries.place_key(numbers[::2], numbers[1::2])
-            excluded.sort()
-            inside = ((places >= excluded[0]) & (places <= excluded[-1])).nonzero()[0]
-            known[inside] &= excluded[excluded.searchsorted(places[inside])] != places[inside]
-        if self.and_after:
-            end = entries.place_key(self.and_after.conversation + 1, 0)
-            known &= (places <= entries.place_key(*self.and_after)) | (places >= end)
-        return known
-
     def wanted(
         self,
         database: Database,
@@ -84,7 +63,7 @@ class Filters(NamedTuple):
         """The rows that pass, or None for all. The `best` are read for their metadata."""
         import numpy as np
 
-        if self._replace(excluding=(), and_after=None, needed=None) == Filters():
+        if not any(self):
             return None
         wanted, places = np.ones(len(index), bool), index.place.values
         if self.since:

@@ -6,7 +6,7 @@ from lastspoke.recall import traits
 from lastspoke.recall.columns import Array
 from lastspoke.recall.corpus import Corpus
 from lastspoke.recall.index import Index
-from lastspoke.recall.query import Query
+from lastspoke.recall.query import Query, Speaker
 from lastspoke.store.dialect import from_micros, to_micros
 
 _DAY = 86_400_000_000
@@ -14,8 +14,8 @@ _DAYS_BEFORE, _DAYS_AFTER = 1, 4  # people talk about a day mostly after it
 _HOURS_AROUND = 12  # "yesterday" is meant exactly, but in the user's time zone
 
 
-def by_speaker(query: Query, corpus: Corpus) -> dict[str, Array]:
-    named = query.named_speakers(corpus.speakers)
+def by_speaker(query: Query, corpus: Corpus, speakers: list[Speaker]) -> dict[str, Array]:
+    named = query.named_speakers(speakers)
     # What the assistant answered seldom has the question's words, while the question has them all.
     strength = 2 if query.asks_assistant else 1
     signals = {

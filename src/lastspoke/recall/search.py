@@ -16,6 +16,7 @@ from lastspoke.recall.filters import Filters
 from lastspoke.recall.hit import Found, Signals
 from lastspoke.recall.query import Query
 from lastspoke.recall.reranker import Reranker
+from lastspoke.recall.seen import Seen
 from lastspoke.recall.texts import look_up
 from lastspoke.store import vectors
 from lastspoke.store.database import Database
@@ -29,13 +30,14 @@ if TYPE_CHECKING:  # these load numpy, which a process that only writes never ne
 
 _EXACT_IDENTIFIER, _EXACT_NAME = 20.0, 0.5
 _NEWER_IN_CONTEXT = 2  # its rank, as the budget may not reach the last
-_BUSY, _LONGEST_WAIT = 0.025, 0.1  # seconds
-_UNFILTERED = Filters()
+_BUSY, _LONGEST_WAIT = 0.025, 0.04  # seconds
+_UNFILTERED, _NOTHING_SEEN = Filters(), Seen()
 
 logger = logging.getLogger("lastspoke")
 
 
 class FirstPass(NamedTuple):
+    key: OwnerKey
     searched: "Index"
     asked: Asked | None
     candidates: "Shortlist"
@@ -52,6 +54,7 @@ class Searcher:
         self._database, self._embedder, self._reranker = database, embedder, reranker
         self.indexes = Indexes(database, embedder, cache_bytes)
         self._warned_of_size, self._busy_until = False, 0.0
+        self.input_is_query = False  # in the last turn, and so probably in the next
 
     def give_way(self) -> None:
         """For background work: waits a little while turns are searching, as it would slow them."""
@@ -73,6 +76,7 @@ class Searcher:
         limit: int,
         *,
         filters: Filters = _UNFILTERED,
+        seen: Seen = _NOTHING_SEEN,
         relevant_only: bool = False,
         ahead: Ahead | None = None,
     ) -> list[Found]:
@@ -80,7 +84,7 @@ class Searcher:
         from lastspoke.recall.ranking import rank
 
         self._busy_until = time.monotonic() + _BUSY
-        if not (first_pass := self.first_pass(key, query, limit, filters, ahead)):
+        if not (first_pass := self.first_pass(key, query, limit, filters, seen, ahead)):
             return []
         most = max(limit, self._reranker.candidates) if self._reranker else limit
         with self._database.read() as tx:
@@ -99,31 +103,33 @@ class Searcher:
         query: Query,
         limit: int,
         filters: Filters = _UNFILTERED,
+        seen: Seen = _NOTHING_SEEN,
         ahead: Ahead | None = None,
     ) -> FirstPass | None:
         from lastspoke.recall import meaning
         from lastspoke.recall.shortlist import SIZE, shortlist
         from lastspoke.recall.wording import by_wording
 
-        slot = self.indexes.caught_up(key, filters.needed)
+        slot = self.indexes.caught_up(key, seen.needed)
         with slot.lock:
-            if (index := slot.index) is None or not (known := filters.known(index)).any():
+            if (index := slot.index) is None or not (known := seen.known(index)).any():
                 return None
-            wording = by_wording(index, query, known)
+            wording = by_wording(index, query, known, seen.speakers)
         asked = self._embed(query, index.size, ahead)  # without the lock, as it may be slow
         with slot.lock:
             best = partial(shortlist, index, wording, meaning.unit(asked.vector) if asked else None)
             wanted = filters.wanted(self._database, key, index, best, limit)
             candidates = best(wanted, max(SIZE, limit))
-        return FirstPass(index, asked, candidates) if candidates else None
+        return FirstPass(key, index, asked, candidates) if candidates else None
 
     def second_pass(self, tx: Transaction, first_pass: FirstPass) -> "Measured":
         from lastspoke.recall.signals import measure
 
-        index, asked, candidates = first_pass
+        key, index, asked, candidates = first_pass
         if self._embedder and asked and asked.tokens:
             unread = list(filterfalse(index.tokens.__contains__, candidates.entry.tolist()))
-            index.add_tokens(vectors.tokens(tx, index.owner, self._embedder.producer, unread))
+            read = vectors.tokens(tx, index.owner, self._embedder.producer, unread)
+            self.indexes.add_tokens(key, index, read)
         return measure(candidates, asked, index.tokens)
 
     def fetch(

@@ -1,6 +1,7 @@
 """The half of the first pass that needs no embedding, and so can run while that is made."""
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from lastspoke.recall.columns import Array
 from lastspoke.recall.corpus import Corpus
 from lastspoke.recall.index import Index
 from lastspoke.recall.keywords import Keywords, bm25
-from lastspoke.recall.query import Query
+from lastspoke.recall.query import Query, Speaker
 from lastspoke.recall.weights import FIRST_PASS
 
 _IDENTIFIED = 1000
@@ -28,11 +29,15 @@ class Wording(NamedTuple):
     findable: Array  # even without a vector
 
 
-def by_wording(index: Index, query: Query, known: Array) -> Wording:
-    """Statistics and neighbours come from the `known` rows, and so from one owner alone."""
+def by_wording(index: Index, query: Query, known: Array, others: Collection[Speaker]) -> Wording:
+    """Statistics and neighbours come from the `known` rows, and so from one owner alone.
+
+    `others` have spoken too, outside those rows.
+    """
     corpus = index.corpus(known)
+    speakers = [*corpus.speakers, *others]
     by_date = priors.by_date(index, query, corpus)
-    searched = _terms(corpus, query, dated=bool(by_date and by_date["date"].any()))
+    searched = _terms(speakers, query, dated=bool(by_date and by_date["date"].any()))
     rows, which = index.postings.find(searched)
     where = corpus.positions(rows)
     where, which = where[inside := where >= 0], which[inside]
@@ -42,7 +47,7 @@ def by_wording(index: Index, query: Query, known: Array) -> Wording:
         "keywords in its conversation": corpus.each(z(whole.score)),
         "personal": corpus.personal,
         **({"says when": corpus.flags & traits.DATED > 0} if query.asks_when else {}),
-        **priors.by_speaker(query, corpus),
+        **priors.by_speaker(query, corpus, speakers),
         **by_date,
     }
     score = weighted(signals)
@@ -67,13 +72,13 @@ def z(values: Array) -> Array:
     """Standard scores."""
     values = values - float(values.sum()) / len(values)
     spread = math.sqrt(float((values * values).sum()) / len(values))
-    values *= 1 / spread if spread > 1e-4 else 0
+    values *= 1 / spread if spread > 1e-4 else 0  # less may be rounding, in single precision
     return values
 
 
-def _terms(corpus: Corpus, query: Query, *, dated: bool) -> list[int]:
+def _terms(speakers: list[Speaker], query: Query, *, dated: bool) -> list[int]:
     """Less the words that say whose and which day's messages are wanted, as others hold those."""
-    names = {word for _, name in corpus.speakers if name for word in terms.words(name)[:1]}
+    names = {word for _, name in speakers if name for word in terms.words(name)[:1]}
     if dated and query.relative and query.relative_span():
         when = set(terms.words(query.relative.wording))
         return sorted(term for term, word in query.words.items() if word not in names | when)

@@ -41,7 +41,6 @@ class Stored(NamedTuple):
     first_version: Message
     retracted: bool
     learn: bool
-    entry: int | None
     correction: int
 
 
@@ -117,9 +116,7 @@ def by_id(tx: Transaction, row: Row, ids: Iterable[str]) -> dict[str, Stored]:
             original = (
                 codec.decode(record.message.role, codec.unpack(body)) if body else record.message
             )
-            found[record.message.id] = Stored(
-                record, original, not stands, bool(learn), record.entry, correction
-            )
+            found[record.message.id] = Stored(record, original, not stands, bool(learn), correction)
     return found
 
 

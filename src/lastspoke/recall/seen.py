@@ -1,0 +1,37 @@
+"""What a context already shows, which a search for that context passes over."""
+
+from collections.abc import Collection
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
+
+from lastspoke.messages.message import Place
+from lastspoke.recall.cache import Needed
+from lastspoke.recall.query import Speaker
+from lastspoke.store.entries import place_key
+
+if TYPE_CHECKING:
+    from lastspoke.recall.columns import Array
+    from lastspoke.recall.index import Index
+
+
+class Seen(NamedTuple):
+    places: Collection[Place] = ()
+    end: Place | None = None  # the rest of its conversation is passed over too
+    speakers: Collection[Speaker] = ()  # a query may name one who has spoken nowhere else
+    needed: Needed | None = None  # how much of the index that leaves
+
+    def known(self, index: "Index") -> "Array":
+        """The rows that count at all, also as neighbours and in statistics."""
+        import numpy as np
+
+        known, places = index.alive.values.copy(), index.place.values
+        if self.places:
+            numbers = np.fromiter(chain.from_iterable(self.places), np.int64)
+            seen = place_key(numbers[::2], numbers[1::2])
+            seen.sort()
+            inside = ((places >= seen[0]) & (places <= seen[-1])).nonzero()[0]
+            known[inside] &= seen[seen.searchsorted(places[inside])] != places[inside]
+        if self.end:
+            following = place_key(self.end.conversation + 1, 0)
+            known &= (places <= place_key(*self.end)) | (places >= following)
+        return known
