@@ -70,20 +70,22 @@ Score = tuple[str, str, float]
 class PatientReranker(Reranker):
     """Each question is searched for several times, and need be scored only once."""
 
-    def __init__(self, model: str) -> None:
-        super().__init__(model, deadline=60)
+    def __init__(self, model: str, weight: float) -> None:
+        super().__init__(model, deadline=60, weight=weight)
         self._orders: dict[tuple[str, ...], list[int]] = {}
 
-    def order(self, query: str, texts: Sequence[str]) -> list[int]:
-        if not self._orders.get(asked := (query, *texts)):
-            self._orders[asked] = super().order(query, texts)
+    def order(self, query: str, texts: Sequence[str], speakers: Sequence[str]) -> list[int]:
+        if not self._orders.get(asked := (query, *texts, *speakers)):
+            self._orders[asked] = super().order(query, texts, speakers)
         if not self._orders[asked]:
             sys.exit("The reranker is not ready. Fetch it with `lastspoke --reranker M download`.")
         return self._orders[asked]
 
 
 def read_models(args: argparse.Namespace) -> Json:
-    models: Json = {"reranker": PatientReranker(args.reranker)} if args.reranker else {}
+    models: Json = {}
+    if args.reranker:
+        models["reranker"] = PatientReranker(args.reranker, args.weight)
     if args.embedder:
         query, passage = args.prefixes
         embedder = OnnxEmbedder(args.embedder, query_prefix=query, passage_prefix=passage)
@@ -277,6 +279,7 @@ def main() -> None:
     parser.add_argument("--embedder", help="a hub name or a folder")
     parser.add_argument("--prefixes", nargs=2, default=["", ""], metavar=("QUERY", "PASSAGE"))
     parser.add_argument("--reranker", help="a hub name or a folder")
+    parser.add_argument("--weight", type=float, default=1, help="of the reranker's order")
     args = parser.parse_args()
     sets, models = read_sets(args.folder, args.users), read_models(args)
     described = {name: describe(users) for name, users in sets.items()}

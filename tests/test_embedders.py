@@ -265,6 +265,31 @@ def test_an_onnx_reranker_reorders_and_says_so(sqlite_url, tiny_model):
     assert hits[0].why == "keywords: tea; reranked"
 
 
+@pytest.mark.parametrize(("weight", "order"), [(1, [2, 0, 1]), (0.5, [0, 2, 1]), (0, [0, 1, 2])])
+def test_a_rerankers_order_is_weighed_against_recalls(weight, order):
+    reranker = Reranker(lambda query, texts: [2, 1, 3], weight=weight, deadline=30)
+    assert reranker.order("query", ["a", "b", "c"], ["user: "] * 3) == order
+
+
+def test_a_cross_encoder_sees_the_speaker(tiny_model):
+    reranker = Reranker(tiny_model({"bea": [1]}, summed=True), deadline=30)
+    assert reranker.order("query", ["a", "b", "c"], ["Al: ", "Al: ", "Bea: "]) == [2, 0, 1]
+
+
+@pytest.mark.parametrize("weight", [2, -1, None, "half", float("nan")])
+def test_a_rerankers_weight_is_a_share(weight):
+    with pytest.raises(InvalidInput, match="from 0 to 1"):
+        Reranker(len, weight=weight)
+
+
+def test_a_damaged_pooling_file_is_named(tiny_model):
+    folder = tiny_model({"cello": [1, 0]})
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text("{,}")
+    with pytest.raises(ModelError, match=r"1_Pooling/config\.json is not a JSON object"):
+        OnnxEmbedder(folder).load()
+
+
 def test_a_late_reranker_reorders_only_what_it_has_scored(sqlite_url):
     release = threading.Event()
 

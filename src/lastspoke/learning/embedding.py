@@ -7,7 +7,7 @@ from lastspoke.messages.message import Record
 from lastspoke.messages.note import Note
 from lastspoke.recall import passages
 from lastspoke.recall.embedders.embedder import Embedded, Embedder
-from lastspoke.recall.texts import look_up
+from lastspoke.recall.texts import look_up, said_by
 from lastspoke.store import vectors, work
 from lastspoke.store.database import Database
 from lastspoke.store.vectors import Made
@@ -75,5 +75,4 @@ def embed_next(
 
 
 def _passages(text: str, item: Record | Note) -> list[str]:
-    speaker = "" if isinstance(item, Note) else f"{item.message.name or item.message.role}: "
-    return [speaker + text[span] for span in passages.split(text)]
+    return [said_by(item) + text[span] for span in passages.split(text)]

@@ -6,6 +6,7 @@ import logging
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
+from operator import add
 from typing import Any, TypeAlias
 
 from lastspoke.errors import InvalidInput
@@ -23,6 +24,7 @@ class Reranker:
 
     The function, which may be a coroutine function, takes the query and a list of texts, and gives
     a score for each. Of the best `candidates`, it reorders those scored in `deadline` seconds.
+    `weight` is how much its order counts against recall's, from 0 to 1.
     """
 
     def __init__(
@@ -31,11 +33,15 @@ class Reranker:
         *,
         deadline: float = 0.2,
         candidates: int = 20,
+        weight: float = 1,
         file: str | None = None,
         revision: str | None = None,
     ) -> None:
         self.candidates = check_count(candidates, "candidates", least=1)
         self._deadline, self._failing = Deadline(deadline), False
+        if not (isinstance(weight, int | float) and 0 <= weight <= 1):
+            raise InvalidInput(f"weight must be a number from 0 to 1, not {weight!r:.40}.")
+        self._weight, self._is_function = weight, callable(model)
         if isinstance(model, str | os.PathLike):
             without = "Recall keeps its own order until the reranker is there."
             self._network = Lazy(Source(model, file, revision), Network, without)
@@ -48,8 +54,10 @@ class Reranker:
                 f"texts to scores, not {model!r:.40}."
             )
 
-    def order(self, query: str, texts: Sequence[str]) -> list[int]:
+    def order(self, query: str, texts: Sequence[str], speakers: Sequence[str]) -> list[int]:
         """The positions of the leading texts that it had time for, best first."""
+        if not self._is_function:
+            texts = list(map(add, speakers, texts))
         try:
             scores = self._deadline.gather(lambda: self._checked(query, list(texts)))
             self._failing = False
@@ -58,7 +66,9 @@ class Reranker:
                 name = type(error).__name__
                 logger.warning("The reranker failed (%s), so recall keeps its own order.", name)
             scores, self._failing = [], True
-        return sorted(range(len(scores)), key=lambda at: -scores[at])
+        own = sorted(range(len(scores)), key=lambda at: -scores[at])
+        mixed = {at: self._weight * rank + (1 - self._weight) * at for rank, at in enumerate(own)}
+        return sorted(own, key=mixed.__getitem__)
 
     def _checked(self, query: str, texts: list[str]) -> Iterator[float]:
         scores = self._score(query, texts.copy())

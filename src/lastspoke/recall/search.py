@@ -17,7 +17,7 @@ from lastspoke.recall.hit import Found, Signals
 from lastspoke.recall.query import Query
 from lastspoke.recall.reranker import Reranker
 from lastspoke.recall.seen import Seen
-from lastspoke.recall.texts import look_up
+from lastspoke.recall.texts import look_up, said_by
 from lastspoke.store import vectors
 from lastspoke.store.database import Database
 from lastspoke.store.dialect import Transaction
@@ -163,8 +163,9 @@ class Searcher:
         """The scores stay where they are, so that they still fall from first to last."""
         if not self._reranker or len(found) < 2:
             return found
-        passages = [each.passage(query) for each in found[: self._reranker.candidates]]
-        order = self._reranker.order(query.text, passages)
+        best = found[: self._reranker.candidates]
+        passages, speakers = [f.passage(query) for f in best], [said_by(f.item) for f in best]
+        order = self._reranker.order(query.text, passages, speakers)
         reranked = [
             _scored(found[at], found[rank].signals.score, reranked=True)
             for rank, at in enumerate(order)

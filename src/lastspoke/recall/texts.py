@@ -19,3 +19,8 @@ def look_up(
         **{place: (speech(record.message), record) for place, record in records.items()},
         **{place: (found[at].text, found[at]) for place, at in noted.items() if at in found},
     }
+
+
+def said_by(item: Record | Note) -> str:
+    """What a model reads before each passage."""
+    return "" if isinstance(item, Note) else f"{item.message.name or item.message.role}: "

@@ -1,5 +1,6 @@
 """Finds an ONNX model's files, in a folder or on the Hugging Face hub."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -25,6 +26,12 @@ class Files(NamedTuple):
     def pooling(self) -> Path:
         """Where sentence-transformers says how it pools. It may not exist."""
         return self.tokenizer.parent / _POOLING
+
+    def pools_first_token(self) -> bool:
+        try:
+            return bool(json.loads(self.pooling.read_bytes()).get("pooling_mode_cls_token"))
+        except (ValueError, AttributeError):
+            raise ValueError(f"its {_POOLING} is not a JSON object") from None
 
 
 class Source:

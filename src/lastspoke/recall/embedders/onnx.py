@@ -123,7 +123,7 @@ class OnnxEmbedder(Embedder):
         network, is_default = Network(files), self._model.source.is_default
         first_token = self._pooling == "cls"
         if self._pooling is None and not is_default and files.pooling.is_file():
-            first_token = bool(json.loads(files.pooling.read_bytes()).get("pooling_mode_cls_token"))
+            first_token = files.pools_first_token()
         ids, output = network.run("a few words")  # a model of another kind fails here, not later
         if output.ndim not in (1, 2) or output.shape[-1] < 2:
             raise ValueError("its output is not an embedding")
