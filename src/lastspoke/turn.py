@@ -9,7 +9,7 @@ from lastspoke.context.context import Context
 from lastspoke.context.front import Carry
 from lastspoke.context.layout import STATE, USER_STATE
 from lastspoke.context.rounds import made_calls
-from lastspoke.engine import fronting, stepping
+from lastspoke.engine import fronting, recalling, stepping
 from lastspoke.engine.entering import Attempt, enter
 from lastspoke.engine.holder import Holder
 from lastspoke.engine.leases import wait_for_lease
@@ -211,8 +211,10 @@ class Turn:
         return self._take()
 
     def _take(self) -> Operation[None]:
-        attempt = partial(self._scope.write, partial(enter, self._scope, self._attempt))
-        self._holder = Holder(self._scope, (yield from wait_for_lease(attempt, self._attempt.wait)))
+        scope, attempt = self._scope, self._attempt
+        ahead = recalling.expect(scope, [each.message for each in attempt.input or ()])
+        entering = partial(scope.write, partial(enter, scope, attempt))
+        self._holder = Holder(scope, (yield from wait_for_lease(entering, attempt.wait)), ahead)
 
     def _leave(self) -> None:
         if self._holder:

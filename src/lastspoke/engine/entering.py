@@ -39,7 +39,6 @@ class Entered(NamedTuple):
     lease: Lease | None  # None if the turn is finished
     agent: str | None
     states: dict[str, Held]
-    is_new: bool = False
 
 
 def enter(scope: Scope, attempt: Attempt, tx: Transaction, row: Row) -> Entered:
@@ -61,7 +60,7 @@ def enter(scope: Scope, attempt: Attempt, tx: Transaction, row: Row) -> Entered:
         attempt.first(tx, row)
 
     lease = Lease(row.key, joined or owners.new_token(), attempt.lease)
-    is_new, resumed = turn is None, turn is not None and not joined
+    resumed = turn is not None and not joined
     held = _states(scope, tx, row, None)
     if turn:
         written = _written(tx, row, turn)
@@ -75,7 +74,7 @@ def enter(scope: Scope, attempt: Attempt, tx: Transaction, row: Row) -> Entered:
         turn = TurnRow(row.last_turn, _digest(input), first_seq, None, row.last_front, seqs, {})
         turns.insert(tx, row, attempt.key, turn)
     conversations.take_lease(tx, row, lease.token, lease.seconds)
-    return Entered(row.key, turn, written, resumed, lease, row.agent, held, is_new)
+    return Entered(row.key, turn, written, resumed, lease, row.agent, held)
 
 
 def _earlier(attempt: Attempt, tx: Transaction, row: Row) -> TurnRow | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from lastspoke.context.draft import Draft
-from lastspoke.engine import prompting, recalling, showing, writing
+from lastspoke.engine import prompting, showing, writing
 from lastspoke.engine.entering import Entered
 from lastspoke.engine.options import Options
 from lastspoke.engine.pending import Pending
@@ -14,6 +14,7 @@ from lastspoke.engine.scope import Scope
 from lastspoke.errors import Conflict, TurnLost
 from lastspoke.messages.message import Message
 from lastspoke.messages.parts import Json
+from lastspoke.recall.ahead import Ahead
 from lastspoke.store import conversations, steps, turns
 from lastspoke.store.conversations import Row
 from lastspoke.store.dialect import Transaction
@@ -24,7 +25,7 @@ T = TypeVar("T")
 
 
 class Holder:
-    def __init__(self, scope: Scope, entered: Entered) -> None:
+    def __init__(self, scope: Scope, entered: Entered, ahead: Ahead | None) -> None:
         self.scope, self.engine, self.entered = scope, scope.engine, entered
         self.number, self.answer_seq = entered.turn.number, entered.turn.answer_seq
         self.agent, self.states = entered.agent, entered.states
@@ -32,12 +33,10 @@ class Holder:
         self._lease = entered.lease
         self._lock = threading.RLock()  # leaving waits for a write in flight on another thread
         self._previewed: dict[str, Json] = {}  # changes to state that a context has shown
-        self.steps_running = 0
+        self.steps_running, self._ahead = 0, ahead
         if entered.lease:
             self.engine.leases.keep(entered.lease)
         self.engine.worker.wake()
-        will_search = entered.is_new and self.engine.searcher.input_is_query
-        self._ahead = recalling.expect(scope, entered.written) if will_search else None
 
     def leave(self) -> None:
         with self._lock:

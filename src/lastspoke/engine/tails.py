@@ -68,7 +68,9 @@ class Tail:
         if (last_seq := self._first_seq - 1) < self._floor:
             return
         tokens = self.budget // 2 if self.records else self.budget + self.budget // 8
-        start = max(log.start_of_page(tx, self.row, last_seq, tokens), self._floor)
+        start = self._floor
+        if self.row.tokens > tokens:
+            start = max(log.start_of_page(tx, self.row, last_seq, tokens), start)
         corrections = log.corrections_from(tx, self.row, start)
         self._corrections |= {each for each in corrections if each[0] <= last_seq}
         self._add(0, log.between(tx, self.row, start, last_seq))

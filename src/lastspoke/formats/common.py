@@ -30,7 +30,11 @@ class Request(NamedTuple):
 def sendable(value: Any) -> Any:
     """A copy of JSON values without lone surrogates, which can be stored but which no SDK sends."""
     if isinstance(value, str):
-        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+        try:
+            value.encode()  # far sooner done than a search
+        except UnicodeEncodeError:
+            return _SURROGATE.sub("\ufffd", value)
+        return value
     if isinstance(value, dict):
         copy = {}
         for key, item in value.items():  # most are ASCII, and a call for each would double the time

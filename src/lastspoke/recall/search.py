@@ -30,7 +30,7 @@ if TYPE_CHECKING:  # these load numpy, which a process that only writes never ne
 
 _EXACT_IDENTIFIER, _EXACT_NAME = 20.0, 0.5
 _NEWER_IN_CONTEXT = 2  # its rank, as the budget may not reach the last
-_BUSY, _LONGEST_WAIT = 0.025, 0.04  # seconds
+_BUSY, _LONGEST_WAIT = 0.025, 0.1  # seconds
 _UNFILTERED, _NOTHING_SEEN = Filters(), Seen()
 
 logger = logging.getLogger("lastspoke")
@@ -64,7 +64,8 @@ class Searcher:
 
     def expect(self, key: OwnerKey, text: str) -> Ahead | None:
         """Starts on a query that `search` is likely to be given."""
-        if not (self._embedder and self._embedder.is_local and self.indexes.has_vectors(key)):
+        is_likely = self.input_is_query and self.indexes.has_vectors(key)
+        if not (is_likely and self._embedder and self._embedder.is_local):
             return None
         self._busy_until = time.monotonic() + _BUSY
         return start(self._embedder, text)

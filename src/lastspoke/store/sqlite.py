@@ -9,7 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ IN_MEMORY = ":memory:"
 _OLDEST_VERSION = (3, 35)  # RETURNING
 _FORK_WAIT = 30  # seconds
 _READER_WAIT = 5
+_AT_ONCE = nullcontext()
 
 _WORDS = {
     "now": "now()",
@@ -52,6 +53,16 @@ def _translate(sql: str) -> str:
     return sql.format_map(_WORDS)
 
 
+class _Connection(sqlite3.Connection):
+    _syncs: bool | None = None
+
+    def set_sync(self, sync: bool) -> None:
+        if sync != self._syncs:
+            self._syncs = None  # unknown, should this be interrupted
+            self.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._syncs = sync
+
+
 class _Transaction:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -80,7 +91,7 @@ class Sqlite(PerProcess):
         _open.add(self)
 
     def _reset(self) -> None:
-        self._idle: list[sqlite3.Connection] = []
+        self._idle: list[_Connection] = []
         self._in_use = 0
         self._forking = False
         self._changed = threading.Condition()
@@ -89,9 +100,9 @@ class Sqlite(PerProcess):
     @contextmanager
     def transaction(self, *, write: bool, sync: bool = True) -> Iterator[Transaction]:
         try:
-            with self._connection() as connection, self._turn_to(write):
-                if write:  # each time, so that no failure can leave it off
-                    connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            with self._connection() as connection, self._turn_to_write() if write else _AT_ONCE:
+                if write:
+                    connection.set_sync(sync)
                 # A read that turned into a write would fail at once, whatever the timeout.
                 connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 try:
@@ -122,8 +133,9 @@ class Sqlite(PerProcess):
             return
         try:
             with self._connection() as connection:
+                connection.set_sync(True)
                 self._empty_wal(connection)  # fails before the costly part, if it is going to
-                with self._turn_to(write=True):
+                with self._turn_to_write():
                     connection.execute("VACUUM")
                 self._empty_wal(connection)
         except (sqlite3.Error, StorageError) as error:
@@ -186,17 +198,16 @@ class Sqlite(PerProcess):
             connection.execute(f"PRAGMA busy_timeout = {round(self._timeout * 1000)}")
 
     @contextmanager
-    def _turn_to(self, write: bool) -> Iterator[None]:
-        if write and not self._writing.acquire(timeout=self._timeout):
+    def _turn_to_write(self) -> Iterator[None]:
+        if not self._writing.acquire(timeout=self._timeout):
             raise self._error("database is locked", _ADVICE["SQLITE_BUSY"])
         try:
             yield
         finally:
-            if write:
-                self._writing.release()
+            self._writing.release()
 
     @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
+    def _connection(self) -> Iterator[_Connection]:
         with self._changed:
             while self._forking:
                 self._changed.wait()
@@ -215,18 +226,23 @@ class Sqlite(PerProcess):
                 if self._forking:
                     self._changed.notify_all()
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self) -> _Connection:
         if sqlite3.sqlite_version_info < _OLDEST_VERSION:
             raise self._error(f"SQLite {sqlite3.sqlite_version} is too old", "Use 3.35 or later.")
         with _creating:
             self._make_file()
         connection = sqlite3.connect(
-            self._path, timeout=self._timeout, isolation_level=None, check_same_thread=False
+            self._path,
+            timeout=self._timeout,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=_Connection,
         )
         try:
             connection.create_function("now", 0, lambda: time.time_ns() // 1000)
             self._claim(connection)
-            for setting in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
+            connection.set_sync(True)
+            for setting in ("foreign_keys = ON", "secure_delete = ON"):
                 connection.execute(f"PRAGMA {setting}")
         except BaseException:
             connection.close()
