@@ -141,8 +141,9 @@ def server(bench: Bench) -> Figures:
         yield figures["clients"], place.name, figures
 
 
+# Turns come first, as no peer takes part, and peers leave the heap in pieces.
 SECTIONS = {
-    each.__name__: each for each in (append, recall, turn, long, restart, memory, users, server)
+    each.__name__: each for each in (turn, append, recall, long, restart, memory, users, server)
 }
 
 
