@@ -34,7 +34,6 @@ class _Stored(NamedTuple):
     """What a context takes from the database, beside the log and recall."""
 
     front: Front
-    hidden: set[Place]
     summaries: Sequence[Summary | None]
     states: dict[str, Values]
 
@@ -49,7 +48,7 @@ def draft_for_conversation(
             tail = _take_tail(tx, scope, row, first_seq, row.last_seq, options)
         values = showing.outside_a_turn(tx, scope, row)
     if row:
-        stored = _Stored(front, hidden, choices, values)
+        stored = _Stored(front, choices, values)
         layout = _lay_out(scope, stored, tail, given, None, options)
         seen = recalling.seen_in(layout, hidden, tail)
         scope.engine.tails.keep(tail)
@@ -58,7 +57,7 @@ def draft_for_conversation(
         if not records:
             system, taken = _or_leading_instructions(front.system, given)
             front, given = front._replace(system=system), given[taken:]
-        stored = _Stored(front, set(), [None], values)
+        stored = _Stored(front, [None], values)
         layout = _lay_out(scope, stored, records, given, None, options)
         seen = Seen(layout.shown, speakers=layout.speakers)
     query = _query(layout, options)
@@ -103,7 +102,7 @@ def draft_for_turn(
         tail = _take_tail(tx, scope, row, first_seq, last_seq, options)
         inputs = _read_inputs(tx, row, tail, [seq for seq in turn.input_seqs if seq >= first_seq])
     asked = front.carried.shown(inputs)
-    stored = _Stored(front, hidden, choices, values)
+    stored = _Stored(front, choices, values)
     layout = _lay_out(scope, stored, tail, (), InTurn(turn.number, list(asked)), options)
     query, seen = _query(layout, options), recalling.seen_in(layout, hidden, tail)
     scope.engine.tails.keep(tail)
