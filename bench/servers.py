@@ -138,6 +138,11 @@ class PgBouncer(Server):
         (self.folder / "pgbouncer.ini").write_text("\n".join(lines) + "\n")
         return ["pgbouncer.ini"]
 
+    def stop(self) -> None:
+        """Older ones have no handler for SIGQUIT, which a shell's background job ignores."""
+        self._process.kill()
+        self._process.wait(PATIENCE)
+
 
 def _find(program: str, folders: str, *, package: str) -> Path:
     """On the path, or else where Debian puts it."""
