@@ -31,7 +31,8 @@ def sendable(value: Any) -> Any:
     """A copy of JSON values without lone surrogates, which can be stored but which no SDK sends."""
     if isinstance(value, str):
         try:
-            value.encode()  # far sooner done than a search
+            if not value.isascii():
+                value.encode()  # far sooner done than a search
         except UnicodeEncodeError:
             return _SURROGATE.sub("\ufffd", value)
         return value

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lastspoke.recall import traits
-from lastspoke.recall.columns import Array
+from lastspoke.recall.columns import Array, run_starts
 from lastspoke.store.entries import FIRST_NOTE, place_key
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ class Corpus:
         conversation = said_at >> 32
         joined = conversation[1:] == conversation[:-1]
         self._together = joined.astype(np.float32), (joined[1:] & joined[:-1]).astype(np.float32)
-        bounds = np.concatenate([[0], (~joined).nonzero()[0] + 1, [len(rows)]])
-        self.starts, self._sizes = bounds[:-1], bounds[1:] - bounds[:-1]
+        self.starts = run_starts(conversation)
+        self._sizes = np.append(self.starts[1:], len(rows)) - self.starts
         self.conversation = self.each(np.arange(len(self.starts)))
         self.conversation_lengths = np.add.reduceat(self.lengths, self.starts)
 
