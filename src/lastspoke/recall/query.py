@@ -10,7 +10,7 @@ from lastspoke.recall import terms
 from lastspoke.recall.dates import NamedDate, Relative, find_dates, find_relative
 from lastspoke.recall.languages import Language, language_of
 from lastspoke.recall.literals import Literal, find_literals
-from lastspoke.recall.traits import QUESTION_SIGN
+from lastspoke.recall.traits import has_question_sign
 
 Speaker: TypeAlias = tuple[str, str | None]  # a role and a name
 Span: TypeAlias = tuple[datetime, datetime]
@@ -127,7 +127,7 @@ class Query(NamedTuple):
 
     @property
     def is_question(self) -> bool:
-        return bool(QUESTION_SIGN.search(self.own))
+        return has_question_sign(self.own)
 
     @property
     def asks_assistant(self) -> bool:

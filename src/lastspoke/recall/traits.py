@@ -16,8 +16,8 @@ NONE = PERSONAL | MOST_DAYS << DAYS_SHIFT  # for a message of nothing but stop w
 QUESTION_MARK = re.compile("[?\uff1f\u061f]")
 # Japanese, Chinese and Korean often end a question with a particle and no mark, and Greek's mark is
 # a semicolon. Stored traits and disclosures depend on QUESTION_MARK, which is why it lacks these.
-QUESTION_SIGN = re.compile(
-    rf"{QUESTION_MARK.pattern}|[\u0386-\u03ce] ?[;\u037e]"
+_UNMARKED_QUESTION = re.compile(
+    r"[\u0386-\u03ce] ?[;\u037e]"
     r"|(?:(?<!そうで)[すんたう]か|[吗嗎]|(?<![没沒])什[么麼]|[습입합십]니까)[.\u3002]?\s*$"
 )
 FIRST_PERSON = re.compile(r"\b(?:i|my|me|we|our)\b", re.IGNORECASE)
@@ -44,6 +44,13 @@ _MAY_CHANGE = re.compile(
     r"\b(?:new|another|different|actually|after all|since|moving|chang(?:e|ing)|switch(?:ing)?"
     r"|update|left|stopped|started|joined|became|gone|bought|married|(?:up|down|over) to)\b"
 )
+
+
+def has_question_sign(text: str) -> bool:
+    """Whether the text has a question mark, or what another language uses in its place."""
+    if QUESTION_MARK.search(text):
+        return True
+    return not text.isascii() and bool(_UNMARKED_QUESTION.search(text))
 
 
 def pack_traits(text: str, language: Language) -> bytes:

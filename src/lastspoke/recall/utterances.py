@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from lastspoke.recall import terms
 from lastspoke.recall.english import STOP_WORDS
 from lastspoke.recall.languages import language_of
-from lastspoke.recall.traits import QUESTION_SIGN
+from lastspoke.recall.traits import has_question_sign
 
 T = TypeVar("T")
 
@@ -139,7 +139,7 @@ class Utterance:
 
     @property
     def _is_one_question(self) -> bool:
-        return len(_SENTENCE.findall(self.text)) == 1 and bool(QUESTION_SIGN.search(self.text))
+        return len(_SENTENCE.findall(self.text)) == 1 and has_question_sign(self.text)
 
     @_Cached
     def takes_back(self) -> bool:
@@ -218,7 +218,7 @@ class Utterance:
 
 
 def _is_question(sentence: str) -> bool:
-    return bool(QUESTION_SIGN.search(sentence) or _ASKING.match(_lower(sentence)))
+    return has_question_sign(sentence) or bool(_ASKING.match(_lower(sentence)))
 
 
 def _lower(text: str) -> str:
