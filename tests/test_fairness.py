@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -12,9 +13,10 @@ from support.processes import eventually
 from support.serving import Echo, InThread, new_key, on_sqlite
 from support.talk import texts, user
 
-from lastspoke import Agent, AsyncMemory, Memory, StorageError, conversation
+from lastspoke import Agent, AsyncMemory, FunctionEmbedder, Memory, StorageError, conversation
 from lastspoke.aio import bridge, threads
 from lastspoke.aio.bridge import in_thread
+from lastspoke.engine import foreground
 from lastspoke.internal import maintenance
 from lastspoke.operation import paced, this_thread
 from lastspoke.server import create_app
@@ -295,6 +297,44 @@ def test_each_write_in_a_line_ends_at_its_own_timeout_and_leaves_the_line(open_m
     assert all(type(each) is StorageError and "raise timeout" in str(each) for each in errors)
     assert in_line(memory) == 0
     assert talk(memory, "slow") == "Hello"
+
+
+@on_postgres
+@pytest.mark.parametrize("locked", ["before its job", "during its job"])
+def test_a_locked_user_holds_up_nobodys_background_work(open_memory, sql, locked):
+    elsewhere, reached, go = open_memory(background=False), threading.Event(), threading.Event()
+
+    def embed(texts):
+        reached.set()
+        assert go.wait(PATIENCE)
+        return [[1, len(each)] for each in texts]
+
+    def embedded():
+        return {name for (name,) in sql("SELECT name FROM owners JOIN vectors ON owner = id")}
+
+    memory = open_memory(embedder=FunctionEmbedder(embed, name="tiny"), timeout=PATIENCE)
+    elsewhere.conversation("c", user="slow").append(user("I am first in the queue."))
+    elsewhere.conversation("old", user="slow", retain=timedelta(days=1)).append(user("Expired."))
+    sql("UPDATE conversations SET updated_at = 0 WHERE id = 'old'")
+    if locked == "during its job":
+        maintenance.start_worker(memory)
+        assert reached.wait(PATIENCE)
+    with locking(elsewhere, "slow"):
+        go.set()
+        memory.conversation("c", user="ada").append(user("I come later."))
+        eventually(lambda: embedded() == {"ada"})
+    eventually(lambda: embedded() == {"ada", "slow"})
+
+
+@on_sqlite
+@pytest.mark.parametrize("writers", [foreground._CROWD - 1, foreground._CROWD])
+def test_background_work_gives_way_only_to_a_crowd_of_writes(open_memory, writers):
+    memory = open_memory(background=False)
+    with ThreadPoolExecutor(writers) as pool, locking(memory, "slow"):
+        for n in range(writers):
+            pool.submit(memory.conversation("c", user=f"user{n}").append, user("Hi"))
+        eventually(lambda: in_line(memory) == writers + 1)
+    assert bool(memory._engine._foreground._busy_until) == (writers == foreground._CROWD)
 
 
 def test_a_long_loop_gives_way_to_another_users_call_but_is_not_starved(monkeypatch):

@@ -7,6 +7,7 @@ from functools import partial
 from numbers import Integral
 from typing import TypeAlias, TypeVar
 
+from lastspoke.engine.foreground import Foreground
 from lastspoke.engine.forget.dry_run import ForgetPlan, plan
 from lastspoke.engine.forget.retention import Retention
 from lastspoke.engine.log_cache import LogCache
@@ -63,16 +64,17 @@ class Engine:
         self.database, self.model, self.redact, self.limits = database, model, redact, limits
         self.count = _checked(count_tokens) if count_tokens else estimate_tokens
         self.embedder, self.shows_clock = embedder, clock
-        self.searcher = Searcher(database, embedder, reranker, cache_bytes)
+        self._foreground = foreground = Foreground()
+        self.searcher = Searcher(database, embedder, reranker, cache_bytes, foreground.note_busy)
         self.log_cache = LogCache(database, cache_bytes // 4)
         self.leases = LeaseKeeper(database)
         self.namespaces = Namespaces(database)
         self._retention = Retention(database, self.namespaces)
         self._learner = Learner(database, model, self.namespaces) if model else None
         tasks: list[Task | None] = [
-            IndexUpgrade(database, self.searcher.give_way),
+            IndexUpgrade(database, foreground.give_way),
             self._learner,
-            EmbedTask(database, embedder, self.searcher.give_way) if embedder else None,
+            EmbedTask(database, embedder, foreground.give_way) if embedder else None,
         ]
         chores = partial(
             _do_chores,
@@ -104,7 +106,7 @@ class Engine:
         have queued a job.
         """
         self.namespaces.save(namespace)
-        with self.database.write() as tx:
+        with self._foreground.writing(), self.database.write() as tx:
             yield tx
         self.worker.wake()
 

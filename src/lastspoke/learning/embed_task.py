@@ -20,7 +20,7 @@ _PASSAGES_OF_AN_ACTION = 4  # results are many and long, and the rest is found b
 
 
 class EmbedTask:
-    """Runs embedding jobs. It calls `give_way` between batches, so that searches go first."""
+    """Runs embedding jobs. It calls `give_way` between batches, so that turns go first."""
 
     concurrency = 1
 

@@ -8,12 +8,12 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from lastspoke.errors import LastspokeError, ModelError, StorageError
 from lastspoke.learning.job import LEASE, Task, logger, run_job
-from lastspoke.operation import Operation, event_loop, run
+from lastspoke.operation import Operation, event_loop, run, this_thread
 from lastspoke.process import PerProcess
 from lastspoke.store import work
 from lastspoke.store.database import Database
@@ -22,12 +22,16 @@ from lastspoke.store.work import Due
 _IDLE_POLL = 5.0  # for work that has fallen due, or that other processes left
 _PAUSE = 0.05  # lets a burst of writes become one job
 _SHORTEST_PAUSE = 0.002
+_PASSED_OVER = 0.2  # seconds until a locked owner's jobs are tried again
+_STUCK = 1.0  # seconds of waiting for a lock, after which a job leaves its place to another
 _WIND_DOWN = 30.0  # seconds, as for `close`
 _LAST_JOBS = 5.0  # seconds, for aborted jobs to return to the queue
 
 
 class Worker(PerProcess):
     """Claims queued jobs and runs them on threads.
+
+    One locked owner holds up nobody else's jobs: its own are passed over until it is free.
 
     `chores` runs before the jobs, and its argument says whether a caller is waiting for it.
     `release` frees the files and connections of a memory that was dropped without being closed.
@@ -52,6 +56,8 @@ class Worker(PerProcess):
     def _reset(self) -> None:
         self._thread: threading.Thread | None = None
         self._running: dict[threading.Thread, Task] = {}
+        self._waiting: dict[threading.Thread, float] = {}  # for a lock, and since when
+        self._passed_over: dict[int, float] = {}  # owners, and until when
         self._event_loop: asyncio.AbstractEventLoop | None = None
         self._lock, self._claiming = threading.Lock(), threading.Lock()
         self._wakes: queue.SimpleQueue[float] = queue.SimpleQueue()  # safe in a finalizer
@@ -138,7 +144,9 @@ class Worker(PerProcess):
                 if self._start_next(task, due):
                     pause = _SHORTEST_PAUSE
                     yield 0  # where an async caller can be cancelled
-                elif ours or task.preparing() or (not closing and task.ready()):
+                elif (
+                    ours or self._passed_over or task.preparing() or (not closing and task.ready())
+                ):
                     yield (pause := min(pause * 1.2, _PAUSE))
                 elif not task.preparing():  # asking whether it is ready may have started that
                     break
@@ -186,9 +194,10 @@ class Worker(PerProcess):
                 if not failing and not self._stopped:
                     logger.warning("Background work is paused: %s", error)
                 failing = True
-            preparing, pause = any(task.preparing() for task in self._tasks), 0
+            is_held_up = self._passed_over or self._waiting
+            soon, pause = is_held_up or any(task.preparing() for task in self._tasks), 0
             with suppress(queue.Empty):
-                pause = self._wakes.get(timeout=_PAUSE if preparing else self.poll)
+                pause = self._wakes.get(timeout=_PAUSE if soon else self.poll)
 
     def _release_when_idle(self) -> None:
         self.join(_WIND_DOWN + _LAST_JOBS)
@@ -206,11 +215,15 @@ class Worker(PerProcess):
     def _start_next(self, task: Task, due: Due | None) -> bool:
         """Returns whether there was a job to try, and room for it."""
         with self._claiming:
-            if list(self._running.values()).count(task) >= task.concurrency:
+            now = time.monotonic()
+            self._passed_over = {o: until for o, until in self._passed_over.items() if until > now}
+            threads = [each for each, its in list(self._running.items()) if its is task]
+            working = [each for each in threads if now - self._waiting.get(each, now) < _STUCK]
+            if len(working) >= task.concurrency:
                 return False
             remit = task.remit()
             with self._database.read() as tx:
-                key = work.next_due(tx, remit, due)
+                key = work.next_due(tx, remit, due, but=self._passed_over)
             if key is None or not task.ready():
                 return False
             with self._database.write(sync=False) as tx:  # a lost claim only frees the job
@@ -221,15 +234,27 @@ class Worker(PerProcess):
                 )
                 self._running[thread] = task
                 thread.start()
+            else:
+                self._passed_over[key.owner] = time.monotonic() + _PASSED_OVER
         return True
 
     def _run(self, task: Task, job: work.Job) -> None:
         event_loop.set(self._event_loop)
+        this_thread.step_aside = self._step_aside
         try:
             run_job(self._database, task, job, lambda: self._aborted)
         finally:
             del self._running[threading.current_thread()]
             self._nudge(0)
+
+    @contextmanager
+    def _step_aside(self) -> Iterator[None]:
+        self._waiting[threading.current_thread()] = time.monotonic()
+        self._nudge(0)
+        try:
+            yield
+        finally:
+            del self._waiting[threading.current_thread()]
 
 
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()

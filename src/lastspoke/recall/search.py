@@ -1,8 +1,7 @@
 """One search, from the query to the texts: a shortlist, a closer look, and the final order."""
 
 import logging
-import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import filterfalse, islice
 from operator import attrgetter
@@ -35,7 +34,6 @@ _EXACT_IDENTIFIER, _EXACT_NAME = 20.0, 0.5
 _NEWER_IN_CONTEXT = 2  # its rank, as the budget may not reach the last
 _MOST_DOUBTFUL = 8  # later statements that may or may not bear on a hit
 _FULL_CHARS = 3000  # hits that come to this, with what they need, leave a prompt no room for those
-_BUSY, _LONGEST_WAIT = 0.025, 0.1  # seconds
 _UNFILTERED, _NOTHING_SEEN = Filters(), Seen()
 
 logger = logging.getLogger("lastspoke")
@@ -49,7 +47,10 @@ class Results(NamedTuple):
 
 
 class Searcher:
-    """Searches any owner's messages and notes, and holds the cache of their indexes."""
+    """Searches any owner's messages and notes, and holds the cache of their indexes.
+
+    It calls `note_busy` as a search or its embedding begins, so that background work can wait.
+    """
 
     def __init__(
         self,
@@ -57,16 +58,11 @@ class Searcher:
         embedder: Embedder | None,
         reranker: Reranker | None,
         cache_bytes: int,
+        note_busy: Callable[[], None],
     ) -> None:
         self._database, self._embedder, self._reranker = database, embedder, reranker
         self.indexes = Indexes(database, embedder, cache_bytes)
-        self._warned_of_size, self._busy_until = False, 0.0
-
-    def give_way(self) -> None:
-        """Pauses background work briefly while turns are searching, so as not to slow them."""
-        latest = time.monotonic() + _LONGEST_WAIT
-        while (seconds := min(self._busy_until, latest) - time.monotonic()) > 0:
-            time.sleep(seconds)
+        self._warned_of_size, self._note_busy = False, note_busy
 
     def expect(self, key: OwnerKey, text: str) -> None:
         """Starts to embed a user's input, which a search is likely to be asked for next."""
@@ -172,7 +168,7 @@ class Searcher:
         from lastspoke.recall.first_pass import SIZE, FirstPass, shortlist
         from lastspoke.recall.keyword_scores import by_wording
 
-        self._busy_until = time.monotonic() + _BUSY
+        self._note_busy()
         self._begin_embedding(asker or key, query.text, query.language)
         slot = self.indexes.caught_up(key)
         with slot.lock:
@@ -222,7 +218,7 @@ class Searcher:
         if not (embedder and embedder.is_local and next_query):
             return
         if not (embedder.reads_only_english and language.is_foreign):
-            self._busy_until = time.monotonic() + _BUSY
+            self._note_busy()
             next_query.begin(embedder, text)
 
     def _embed(self, query: Query, size: int, asker: OwnerKey) -> QueryEmbedding | None:

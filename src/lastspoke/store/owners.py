@@ -54,6 +54,12 @@ def epoch_of(tx: Transaction, owner: int, *, lock: bool = False) -> int | None:
     return row[0] if row else None
 
 
+def try_lock(tx: Transaction, owner: int) -> int | None:
+    """Locks the owner and returns its epoch, or returns None if it is locked already or gone."""
+    row = first(tx.rows("SELECT epoch FROM owners WHERE id = ? {try_lock}", owner))
+    return row[0] if row else None
+
+
 def revision_of(tx: Transaction, key: OwnerKey) -> tuple[int, int] | None:
     """Returns the owner's epoch and revision."""
     sql = "SELECT epoch, revision FROM owners WHERE namespace = ? AND name = ? AND kind = ?"

@@ -1,12 +1,12 @@
 """The queue of background jobs, with their leases and retries."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from lastspoke.errors import ModelError
 from lastspoke.messages import codec
 from lastspoke.store import owners
-from lastspoke.store.dialect import Transaction, chunks, micros
+from lastspoke.store.dialect import Transaction, chunks, micros, numbers
 
 EMBED = "embed"
 FOLD = "fold"
@@ -104,12 +104,17 @@ def hasten(tx: Transaction, key: JobKey, due_at: int) -> None:
     tx.send(sql, due_at, due_at, *key, due_at)
 
 
-def next_due(tx: Transaction, remit: Remit, due: Due | None = None) -> JobKey | None:
-    """Returns the first job that can be claimed. With no `due`, its back-off must be over."""
-    free = f"w.owner NOT IN ({_holders(remit)})"
+def next_due(
+    tx: Transaction, remit: Remit, due: Due | None = None, *, but: Collection[int] = ()
+) -> JobKey | None:
+    """Returns the first job that can be claimed, `but` none of these owners'.
+
+    With no `due`, its back-off must be over.
+    """
+    free = f"w.owner NOT IN ({_holders(remit)} UNION ALL SELECT value FROM {{numbers}})"
     if due is None:
-        return _first(tx, remit, f"w.next_at <= {_NOW} AND {free}", *remit.kinds)
-    return _first_untried(tx, remit, due, free, *remit.kinds)
+        return _first(tx, remit, f"w.next_at <= {_NOW} AND {free}", *remit.kinds, numbers(but))
+    return _first_untried(tx, remit, due, free, *remit.kinds, numbers(but))
 
 
 def queued(tx: Transaction, owner: int, kind: str) -> dict[int, ModelError | None]:
@@ -135,9 +140,9 @@ def errors_since(tx: Transaction, remit: Remit, time: int) -> list[ModelError]:
 def claim(
     tx: Transaction, remit: Remit, due: Due | None, key: JobKey, seconds: float
 ) -> Job | None:
-    """Takes a job's lease. Returns None if another worker got there first."""
+    """Takes a job's lease. Returns None if its owner is locked, or another worker was first."""
     tx.expect(_busy_owners, remit)
-    epoch, token = owners.epoch_of(tx, key.owner, lock=True), owners.new_token()
+    epoch, token = owners.try_lock(tx, key.owner), owners.new_token()
     if epoch is None or key.owner in _busy_owners(tx, remit):
         return None
     when, times = ("w.next_at <= {now}", []) if due is None else (_UNTRIED, list(due))

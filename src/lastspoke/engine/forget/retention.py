@@ -4,7 +4,8 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TypeVar
+from functools import partial
+from typing import TypeAlias, TypeVar
 
 from lastspoke.engine import corrections
 from lastspoke.engine.forget import recorded_texts
@@ -21,6 +22,9 @@ T = TypeVar("T")
 _SWEEP_EVERY = 60
 _WIPE_EVERY = 3600  # as a wipe rewrites the whole of a SQLite file
 _BATCH = 100
+
+_Lock: TypeAlias = Callable[[Transaction, int], int | None]  # None if the owner was not locked
+_wait_for_lock: _Lock = partial(owners.epoch_of, lock=True)
 
 
 class Retention:
@@ -54,20 +58,21 @@ class Retention:
             if not (overdue := expiry.owners_showing_overdue(tx, key)):
                 yield tx, result
                 return
-        self._expire(overdue)
+        self._expire(overdue, _wait_for_lock)
         with begin() as tx:
             yield tx, first(tx)
 
     def sweep(self, *, at_once: bool) -> None:
         """Deletes expired data.
 
-        Unless `at_once`, it takes one batch, so jobs can run in between.
+        Unless `at_once`, it takes one batch, so jobs can run in between, and leaves a locked owner
+        to the next sweep.
         """
         if not at_once and time.monotonic() < self._sweep_at:
             return
         self._sweep_at = time.monotonic() + _SWEEP_EVERY
         self._overdue = [] if at_once else self._overdue
-        while self._sweep_batch():
+        while self._sweep_batch(_wait_for_lock if at_once else owners.try_lock):
             if not at_once:
                 self._sweep_at = -math.inf
                 return
@@ -75,14 +80,14 @@ class Retention:
             self._wipe_at = time.monotonic() + _WIPE_EVERY
             self._database.wipe()
 
-    def _sweep_batch(self) -> bool:
+    def _sweep_batch(self, lock: _Lock) -> bool:
         """Deletes one batch of expired data, and returns whether there may be more."""
         with self._database.read() as tx:
             overdue = self._overdue or expiry.owners_overdue(tx)
             has_old_receipts = receipts.any_expired(tx)
             has_old_entries = audit.any_expired(tx)
             behind = owners.behind(tx, _BATCH)
-        self._finish_forgetting(behind)
+        self._finish_forgetting(behind, lock)
         if has_old_entries:
             with self._database.write(sync=False) as tx:
                 has_old_entries = audit.delete_expired(tx)
@@ -90,24 +95,24 @@ class Retention:
             with self._database.write(sync=False) as tx:
                 receipts.delete_expired(tx)
         self._overdue = overdue[_BATCH:]
-        self._expire(overdue[:_BATCH])
+        self._expire(overdue[:_BATCH], lock)
         return has_old_entries or len(overdue) > _BATCH or len(behind) == _BATCH
 
-    def _finish_forgetting(self, behind: Iterable[int]) -> None:
+    def _finish_forgetting(self, behind: Iterable[int], lock: _Lock) -> None:
         """Completes what the previous release may have forgotten during a deploy."""
         for owner in behind:
             with self._database.write() as tx:
-                if owners.epoch_of(tx, owner, lock=True) and owners.mark_caught_up(tx, owner):
+                if lock(tx, owner) and owners.mark_caught_up(tx, owner):
                     refold_cut_call(tx, owner)
                     corrections.catch_up(tx, owner)
                     Withdrawal(tx, owner).finish(erases=True)  # rewrites a provisional profile
                     recorded_texts.erase_all(tx, owner)
                     self._database.mark_for_wiping(tx)
 
-    def _expire(self, overdue: Iterable[int]) -> None:
+    def _expire(self, overdue: Iterable[int], lock: _Lock) -> None:
         for owner in sorted(set(overdue)):
             with self._database.write() as tx:
-                if owners.epoch_of(tx, owner, lock=True) is None:
+                if lock(tx, owner) is None:
                     continue
                 if numbers := expiry.overdue(tx, owner):  # they may have been written to since
                     expire_conversations(tx, owner, numbers)
