@@ -55,6 +55,18 @@ class Awaiting(ScriptedModel):
 blocking, awaiting = Agent(Blocking(then=reply)), Agent(Awaiting(then=reply))
 """
 
+WATCHED = """
+from pathlib import Path
+from lastspoke import FunctionEmbedder, Memory
+
+class Watched(FunctionEmbedder):
+    def ready(self):
+        Path("loaded").touch()
+        return True
+
+memory = Memory("watched.db", embedder=Watched(list, name="watched"), background=False)
+"""
+
 
 def streamed(text):
     return chunks(chunk({"content": text}, "stop"))
@@ -352,3 +364,9 @@ def test_the_docs_name_every_route():
     named = set(re.findall(r"/[\w/{}-]+", written)) | {"/v1/users/{}"}
     paths = create_app(Memory(":memory:")).openapi()["paths"]
     assert {re.sub(r"\{\w*\}", "{}", path) for path in paths} - named == set()
+
+
+def test_the_embedder_is_loaded_before_the_first_request_is_answered(start, tmp_path):
+    (tmp_path / "watched.py").write_text(WATCHED)
+    start("serve", "--port", 0, "--app", "watched:memory", cwd=tmp_path)
+    assert (tmp_path / "loaded").exists()

@@ -49,6 +49,12 @@ def learn_for(memory: Memory, namespace: str | None) -> None:
     memory._engine.learner.serve(None if namespace is None else [namespace])
 
 
+def prepare_embedder(memory: Memory) -> None:
+    """Loads the embedder if its files are here, and otherwise starts to download them."""
+    if embedder := memory._engine.embedder:
+        embedder.ready()
+
+
 def start_worker(memory: Memory) -> None:
     """Takes up the jobs that an earlier run left queued, without waiting for a write."""
     memory._engine.worker.start()

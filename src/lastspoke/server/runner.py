@@ -17,9 +17,7 @@ from fastapi import FastAPI
 from uvicorn.supervisors import Multiprocess
 
 from lastspoke.errors import InvalidInput, LastspokeError
-from lastspoke.internal import (
-    maintenance,
-)
+from lastspoke.internal import maintenance
 from lastspoke.server.metrics import SHARED_FOLDER
 
 _APP_THREADS = 512  # for tools and models that block: each holds one for as long as it takes
@@ -34,7 +32,7 @@ _KEEP_ALIVE = 75  # longer than a load balancer's usual 60 s, so that it is the 
 
 
 def own(app: FastAPI) -> FastAPI:
-    """Gives the app a thread pool, starts the memory's worker, and closes the memory on shutdown.
+    """Gives the app a thread pool, gets its memory ready, and closes that on shutdown.
 
     This is only for an app that shares its process, event loop and memory with nothing else.
     """
@@ -43,6 +41,7 @@ def own(app: FastAPI) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_APP_THREADS))
+        maintenance.prepare_embedder(memory)  # loading it later would hold up every request
         _share_the_interpreter()
         logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
         maintenance.start_worker(memory)
@@ -60,9 +59,8 @@ def listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except (OSError, TypeError) as error:
         raise InvalidInput(f"Cannot listen there: {error}. Try another --port or --host.") from None
-    listener.setsockopt(
-        socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-    )  # asyncio skips it on this socket
+    # asyncio does not set this option on a socket that it is given.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
