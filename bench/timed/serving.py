@@ -20,7 +20,7 @@ from common.results import Json
 from timed.clock import summarize, timed
 from timed.copies import copy_user
 from timed.ours import LONG, SCRATCH, address, tidy
-from timed.places import Place
+from timed.places import Place, query
 from timed.workload import Workload, user_with
 
 HOST = "127.0.0.1"
@@ -52,32 +52,43 @@ def serve_appends(place: Place, command: list[str], work: Workload) -> Json:
 
 
 def serve_chats(place: Place, workers: int, work: Workload) -> Json:
-    """Measures whole turns with a full window. Each client is a copy of the smallest user."""
+    """Measures whole turns with a full window. Each client is a copy of the smallest user.
+
+    Each turn has a connection of its own, or the first worker to wake would keep all the clients.
+    """
 
     def say(user: str, text: str) -> tuple[str, Json]:
         return "/v1/user_message", {"user": user, "conversation_id": LONG, "text": text}
 
     copy_user(address(place), user_with(min(work.plan.sizes)), USERS)
+    # The users were loaded with no model, and the agent's would now learn from all their past.
+    query(address(place), "DELETE FROM lastspoke.work")
     command = [*SERVE, "--agent", "timed.instant_agent:agent", "--workers", str(workers)]
-    return _load(place, command, say, work.queries)
+    return _load(place, command, say, work.queries, keep_alive=False)
 
 
 def _load(
-    place: Place, command: list[str], request: Request, texts: Callable[[], Iterator[str]]
+    place: Place,
+    command: list[str],
+    request: Request,
+    texts: Callable[[], Iterator[str]],
+    *,
+    keep_alive: bool = True,
 ) -> Json:
     with _server(place, command) as (port, key), ThreadPoolExecutor(CLIENTS) as pool:
         warm = Barrier(CLIENTS, timeout=PATIENCE)
         streams = [map(lambda text, user=user: request(user, text), texts()) for user in USERS]
-        tasks = [pool.submit(_client, port, key, warm, each) for each in streams]
+        tasks = [pool.submit(_client, port, key, warm, each, keep_alive) for each in streams]
         seconds = [each for task in tasks for each in task.result()]
     tidy(place)
     return summarize(seconds) | {"per_second": len(seconds) / SECONDS}
 
 
 def _client(
-    port: int, key: str, warm: Barrier, requests: Iterator[tuple[str, Json]]
+    port: int, key: str, warm: Barrier, requests: Iterator[tuple[str, Json]], keep_alive: bool
 ) -> list[float]:
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+    headers |= {} if keep_alive else {"Connection": "close"}
 
     def send(path: str, body: Json) -> None:
         connection.request("POST", path, json.dumps(body).encode(), headers)
@@ -120,7 +131,7 @@ def _server(place: Place, command: list[str]) -> Iterator[tuple[int, str]]:
                     log.seek(0)
                     raise RuntimeError(f"The server did not start:\n{log.read()}")
                 time.sleep(0.1)
-            time.sleep(2 * (workers - 1))  # or the first worker would accept every client
+            time.sleep(5 * (workers - 1))  # for the others to start, as they share the cores
             yield port, made.stdout.decode().strip()
         finally:
             process.terminate()
