@@ -201,12 +201,7 @@ class _Talk:
             return vector_scores.openings(self._index, corpus.rows[at])
 
         exchanges = _apart_from(common, vectors(hits) + vectors(partners) * is_paired[:, None])
-        # The exchanges have nothing in the common direction, so removing it from the many
-        # statements would only change their lengths.
-        stated = vectors(statements)
-        in_common = np.vecdot(stated, common) ** 2 / max(common @ common, 1e-6)
-        lengths = np.sqrt(np.maximum(np.vecdot(stated, stated) - in_common, 0) + 1e-6)
-        alike: Array = np.vecdot(exchanges[:, None], stated) / lengths
+        alike: Array = np.vecdot(exchanges[:, None], _apart_from(common, vectors(statements)))
         return alike
 
     def _share_a_word(self, hits: Sequence[Found], statements: Array) -> Array:
