@@ -28,9 +28,10 @@ _COSTLY = 0.05  # seconds of processor time in one call
 _ONE_AT_A_TIME = 2  # seconds after a costly call
 _REST, _LONGEST_REST = 2, 1.0  # times the processor time of the last call, and seconds
 _LONGEST_WAY, _OWN_SLICE = 0.1, 0.01  # seconds of giving way, and of work that is then owed to it
-# A loop of quick system calls takes the interpreter's lock back before a waiting thread wakes, and
-# so starves the event loop, which could then submit no call to give way to. A real sleep ends that.
-_BREATH, _BETWEEN_BREATHS = 0.0001, 0.002  # seconds
+# A long call sleeps briefly now and then, so that the event loop can take in other users' requests.
+# Python's own switching is not enough. A thread that makes many quick system calls frees the
+# interpreter's lock at each, and takes it back before a waiting thread has woken up.
+_SHORT_SLEEP, _BETWEEN_SLEEPS = 0.0001, 0.002  # seconds
 _BETWEEN_CALLS = 0.003  # seconds in which a request's next call usually follows its last
 
 
@@ -144,8 +145,8 @@ class Threads(PerProcess):
             if time.thread_time() < works_until:
                 return
             self._giving_way.add(threading.get_ident())
-            time.sleep(_BREATH)
-            works_until = time.thread_time() + _BETWEEN_BREATHS
+            time.sleep(_SHORT_SLEEP)
+            works_until = time.thread_time() + _BETWEEN_SLEEPS
             latest = time.monotonic() + _LONGEST_WAY
             while self._has_ordinary_work():
                 if time.monotonic() > latest:

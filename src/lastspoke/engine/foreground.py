@@ -5,14 +5,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lastspoke.process import PerProcess
+
 _BUSY, _LONGEST_WAIT = 0.025, 0.1  # seconds
 _CROWD = 4  # so many writes at once mean that they arrive faster than they are served
 
 
-class Foreground:
-    """Counts as busy for a moment after a search, and after a write that finds a crowd of them."""
+class Foreground(PerProcess):
+    """The application's calls. They count as busy just after a search, or while writes pile up."""
 
-    def __init__(self) -> None:
+    def _reset(self) -> None:
         self._busy_until = 0.0
         self._writers: set[int] = set()  # by thread
 

@@ -107,7 +107,7 @@ def hasten(tx: Transaction, key: JobKey, due_at: int) -> None:
 def next_due(
     tx: Transaction, remit: Remit, due: Due | None = None, *, but: Collection[int] = ()
 ) -> JobKey | None:
-    """Returns the first job that can be claimed, `but` none of these owners'.
+    """Returns the first job that can be claimed, leaving out the jobs of the owners in `but`.
 
     With no `due`, its back-off must be over.
     """

@@ -23,7 +23,8 @@ _SWEEP_EVERY = 60
 _WIPE_EVERY = 3600  # as a wipe rewrites the whole of a SQLite file
 _BATCH = 100
 
-_Lock: TypeAlias = Callable[[Transaction, int], int | None]  # None if the owner was not locked
+# A function that locks an owner and returns its epoch, or None if it did not get the lock.
+_Lock: TypeAlias = Callable[[Transaction, int], int | None]
 _wait_for_lock: _Lock = partial(owners.epoch_of, lock=True)
 
 
