@@ -326,6 +326,17 @@ def test_a_locked_user_holds_up_nobodys_background_work(open_memory, sql, locked
     eventually(lambda: embedded() == {"ada", "slow"})
 
 
+@on_postgres
+def test_a_flush_gives_up_on_a_locked_user_at_the_databases_timeout(open_memory):
+    embedder = FunctionEmbedder(lambda texts: [[1, 2]] * len(texts), name="tiny")
+    memory = open_memory(embedder=embedder, timeout=1, background=False)
+    elsewhere = open_memory(background=False)
+    talk(elsewhere, "slow")
+    with locking(elsewhere, "slow"), pytest.raises(StorageError, match="kept a row locked"):
+        memory.flush(10)
+    assert memory.flush()
+
+
 @on_sqlite
 @pytest.mark.parametrize("writers", [foreground._CROWD - 1, foreground._CROWD])
 def test_background_work_gives_way_only_to_a_crowd_of_writes(open_memory, writers):

@@ -140,9 +140,13 @@ def errors_since(tx: Transaction, remit: Remit, time: int) -> list[ModelError]:
 def claim(
     tx: Transaction, remit: Remit, due: Due | None, key: JobKey, seconds: float
 ) -> Job | None:
-    """Takes a job's lease. Returns None if its owner is locked, or another worker was first."""
+    """Takes a job's lease. Returns None if another worker got there first.
+
+    A flush, which gives `due`, waits for a locked owner. The background gets None for one.
+    """
     tx.expect(_busy_owners, remit)
-    epoch, token = owners.try_lock(tx, key.owner), owners.new_token()
+    epoch = owners.epoch_of(tx, key.owner, lock=True) if due else owners.try_lock(tx, key.owner)
+    token = owners.new_token()
     if epoch is None or key.owner in _busy_owners(tx, remit):
         return None
     when, times = ("w.next_at <= {now}", []) if due is None else (_UNTRIED, list(due))
