@@ -31,7 +31,7 @@ _LAST_JOBS = 5.0  # seconds, for aborted jobs to return to the queue
 class Worker(PerProcess):
     """Claims queued jobs and runs them on threads.
 
-    One locked owner holds up nobody else's jobs: its own are passed over until it is free.
+    In the background, a locked owner's jobs are passed over so that they hold up nobody else's.
 
     `chores` runs before the jobs, and its argument says whether a caller is waiting for it.
     `release` frees the files and connections of a memory that was dropped without being closed.
@@ -144,9 +144,7 @@ class Worker(PerProcess):
                 if self._start_next(task, due):
                     pause = _SHORTEST_PAUSE
                     yield 0  # where an async caller can be cancelled
-                elif (
-                    ours or self._passed_over or task.preparing() or (not closing and task.ready())
-                ):
+                elif ours or task.preparing() or (not closing and task.ready()):
                     yield (pause := min(pause * 1.2, _PAUSE))
                 elif not task.preparing():  # asking whether it is ready may have started that
                     break
@@ -223,7 +221,7 @@ class Worker(PerProcess):
                 return False
             remit = task.remit()
             with self._database.read() as tx:
-                key = work.next_due(tx, remit, due, but=self._passed_over)
+                key = work.next_due(tx, remit, due, but=() if due else self._passed_over)
             if key is None or not task.ready():
                 return False
             with self._database.write(sync=False) as tx:  # a lost claim only frees the job
